@@ -3,9 +3,9 @@
 from minirnn.check.anomaly import detect_anomaly
 from minirnn.check.diagnosis import Diagnosis, diagnose
 from minirnn.check.gradient_check import assert_gradients, gradcheck
+from minirnn.check.gradient_report import GradientReport, InputReport
 from minirnn.check.mistakes import MISTAKES
 from minirnn.check.proof import Proof, prove
-from minirnn.check.report import GradientReport, InputReport
 
 __all__ = [
     "MISTAKES", "Diagnosis", "GradientReport", "InputReport", "Proof", "assert_gradients", "detect_anomaly",

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.blame import op_name, users_line
 from minirnn.ops.time_loop import Scan
+from minirnn.places import users_line
 from minirnn.tensor import Op, Tensor
 from minirnn.tensor.devices import to_device
 from minirnn.tensor.mode import Observer, observing
@@ -23,11 +23,11 @@ def detect_anomaly() -> Iterator[None]:
     The error names the op and your line. A NaN that was in the data may be padding, so it is
     reported only once it gets into a recurrent state or a loss.
     """
-    with observing(_Watcher()), np.errstate(all="ignore"):
+    with observing(_NanWatcher()), np.errstate(all="ignore"):
         yield
 
 
-class _Watcher(Observer):
+class _NanWatcher(Observer):
     def __init__(self) -> None:
         self.lines: weakref.WeakKeyDictionary[Op, str] = weakref.WeakKeyDictionary()
         self.origins: dict[int, str] = {}  # where a Tensor's NaN or infinity came from, by the Tensor's id
@@ -67,6 +67,10 @@ class _Watcher(Observer):
                     f"{op_name(node.op)} ({place}) made {'a NaN' if _nan(dinputs[k]) else 'an infinity'} in backward, "
                     f"in the gradient of its input {k}.{cause}"
                 )
+
+
+def op_name(op: Op) -> str:
+    return f"Scan of {type(op.cell).__name__}" if isinstance(op, Scan) else type(op).__name__
 
 
 def _values(x: Any) -> Any:

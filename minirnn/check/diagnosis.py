@@ -12,15 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.blame import describe
-from minirnn.check.mistakes import MISTAKES, spellings
-from minirnn.check.patient import Observed, Patient
+from minirnn.check.mistakes import MISTAKES, ways_to_go_wrong
+from minirnn.check.op_under_test import BackwardResult, OpUnderTest
 from minirnn.check.patterns import Axes, close, pattern
-from minirnn.check.probes import SMALL, Flags, Probe, probes
+from minirnn.check.small_problems import SMALL, Problem, SequenceFlags, small_problems
 from minirnn.check.wrong_backward import WrongBackward
 from minirnn.display import Block, Code, Headline, Report
 from minirnn.ops import cells
 from minirnn.ops.cell import Cell
+from minirnn.places import describe
 from minirnn.tensor.mode import switched
 
 LIKE = {"lstm": cells.LSTM, "gru": cells.GRU, "rnn": cells.RNN}
@@ -65,68 +65,70 @@ def diagnose(
     """
     if like is not None and like not in LIKE:
         raise ValueError(f"diagnose: like must be one of {list(LIKE)}, got {like!r}.")
-    patient, flags = Patient(op), Flags(bool(masked), bool(go_backwards), bool(return_sequences))
-    patient.check_signature(LIKE[like or "lstm"](), flags)
+    tested, flags = OpUnderTest(op), SequenceFlags(bool(masked), bool(go_backwards), bool(return_sequences))
+    tested.check_signature(LIKE[like or "lstm"](), flags)
     with switched("recording", True), switched("observers", ()), np.errstate(all="ignore"):
         try:
-            cell = LIKE[like]() if like else _resembles(patient, flags)
-            found = _examine(patient, probes(cell, flags))
+            cell = LIKE[like]() if like else _resembles(tested, flags)
+            found = _examine(tested, small_problems(cell, flags))
             if found.mistake == "wrong-forward" and masked and not return_sequences:
-                other = _examine(patient, probes(cell, replace(flags, zero_last_output=True)))
+                other = _examine(tested, small_problems(cell, replace(flags, zero_last_output=True)))
                 found = found if other.mistake == "wrong-forward" else other
             return found
         except Exception as error:
             return Diagnosis(False, None, [describe(error)])
 
 
-def _resembles(patient: Patient, flags: Flags) -> Cell:
-    if patient.cell is None:
+def _resembles(tested: OpUnderTest, flags: SequenceFlags) -> Cell:
+    if tested.cell is None:
         return cells.LSTM()
     for cell in (kind() for kind in LIKE.values()):
-        shape = [(len(c.gates), len(c.states), len(c.vectors)) for c in (cell, patient.cell)]
-        if shape[0] == shape[1] and all(_same(patient.forward(p), p.outputs) for p in probes(cell, flags)):
+        shape = [(len(c.gates), len(c.states), len(c.vectors)) for c in (cell, tested.cell)]
+        if shape[0] == shape[1] and all(_same(tested.forward(p), p.outputs) for p in small_problems(cell, flags)):
             return cell
-    return patient.cell
+    return tested.cell
 
 
-def _examine(patient: Patient, problems: list[Probe]) -> Diagnosis:
-    for probe in problems:
-        if not _same(outputs := patient.forward(probe), probe.outputs):
-            if not all(np.array_equal(a, b, True) for a, b in zip(outputs, patient.forward(probe), strict=True)):
+def _examine(tested: OpUnderTest, problems: list[Problem]) -> Diagnosis:
+    for problem in problems:
+        if not _same(outputs := tested.forward(problem), problem.outputs):
+            if not all(np.array_equal(a, b, True) for a, b in zip(outputs, tested.forward(problem), strict=True)):
                 return Diagnosis(False, None, ["Forward gave two results for the same inputs. Is something random?"])
-            return _wrong_forward(probe, outputs)
+            return _wrong_forward(problem, outputs)
 
-    seen = [patient.backward(probe) for probe in problems]
-    wrong = [(probe, observed) for probe, observed in zip(problems, seen, strict=True) if not _right(probe, observed)]
+    seen = [tested.backward(problem) for problem in problems]
+    wrong = [
+        (problem, observed) for problem, observed in zip(problems, seen, strict=True) if not _right(problem, observed)
+    ]
     overwritten = [line for observed in seen for line in observed.overwritten][:1]
-    clipping = list(itertools.islice(_clipping(patient, problems, seen), 1))
+    clipping = list(itertools.islice(_clipping(tested, problems, seen), 1))
     if not wrong and not (overwritten or clipping):
-        return Diagnosis(True, None, [f"Tried {', '.join(probe.label for probe in problems)}."])
+        return Diagnosis(True, None, [f"Tried {', '.join(problem.label for problem in problems)}."])
     if not wrong:
         mutated = any(observed.upstream_mutated for observed in seen)
         mistake = None if overwritten and (clipping or not mutated) else "upstream-mutated"
         return Diagnosis(False, mistake if overwritten else "clipped-in-backward", overwritten + clipping)
 
-    evidence = [*_first_wrong(patient, problems, *wrong[0]), *overwritten, *clipping]
-    named = set() if overwritten or clipping or problems[0].cell is patient.cell else _matching(problems, seen)
+    evidence = [*_first_wrong(tested, problems, *wrong[0]), *overwritten, *clipping]
+    named = set() if overwritten or clipping or problems[0].cell is tested.cell else _matching(problems, seen)
     if len(named) != 1:
         return Diagnosis(False, None, evidence)
     return Diagnosis(False, named.pop(), [*evidence, "A backward with this one mistake gives exactly your numbers."])
 
 
-def _matching(problems: Sequence[Probe], seen: Sequence[Observed]) -> set[str]:
+def _matching(problems: Sequence[Problem], seen: Sequence[BackwardResult]) -> set[str]:
     cases = sorted(zip(problems, seen, strict=True), key=lambda case: _right(*case))  # a wrong one rules out the most
     return {
         mistake
-        for mistake, slips in spellings(problems[0].cell, problems[0].flags)
+        for mistake, slips in ways_to_go_wrong(problems[0].cell, problems[0].flags)
         if all(_same(o.gradients.values(), WrongBackward(p, slips).gradients().values()) for p, o in cases)
     }
 
 
-def _clipping(patient: Patient, problems: Sequence[Probe], seen: Sequence[Observed]) -> Iterator[str]:
+def _clipping(tested: OpUnderTest, problems: Sequence[Problem], seen: Sequence[BackwardResult]) -> Iterator[str]:
     """Backward is linear: scale the upstream gradients, and every result has to scale with them."""
-    for size, (probe, small) in itertools.product((1, 1e3, 1e9), list(zip(problems, seen, strict=True))[:2]):
-        large = patient.backward(probe, [dy * size / SMALL for dy in probe.upstream.values()])
+    for size, (problem, small) in itertools.product((1, 1e3, 1e9), list(zip(problems, seen, strict=True))[:2]):
+        large = tested.backward(problem, [dy * size / SMALL for dy in problem.upstream.values()])
         for name, dx in large.gradients.items():
             expected = small.gradients[name] * size / SMALL
             if np.isfinite(expected).all() and not close(dx, expected, RTOL):
@@ -136,14 +138,16 @@ def _clipping(patient: Patient, problems: Sequence[Probe], seen: Sequence[Observ
                 )
 
 
-def _first_wrong(patient: Patient, problems: list[Probe], probe: Probe, observed: Observed) -> Iterator[str]:
+def _first_wrong(
+    tested: OpUnderTest, problems: list[Problem], problem: Problem, observed: BackwardResult
+) -> Iterator[str]:
     """Describe the simplest problem that goes wrong."""
-    if passed := [p.label for p in problems[: problems.index(probe)]]:
+    if passed := [p.label for p in problems[: problems.index(problem)]]:
         yield f"All gradients are right {' and '.join(passed)}."
-    axes = dict.fromkeys(probe.inputs, Axes()) | dict.fromkeys("wub", Axes(probe.cell.gates)) | {"x": Axes(time=1)}
+    axes = dict.fromkeys(problem.inputs, Axes()) | dict.fromkeys("wub", Axes(problem.cell.gates)) | {"x": Axes(time=1)}
     wrong: dict[str, list[str]] = {}  # the gradients, by what is wrong with them
     right = []
-    for name, expected in probe.gradients.items():
+    for name, expected in problem.gradients.items():
         got = observed.gradients[name]
         if close(got, expected, RTOL):
             right.append(f"d{name}")
@@ -151,56 +155,60 @@ def _first_wrong(patient: Patient, problems: list[Probe], probe: Probe, observed
             wrong.setdefault(f"shape {got.shape}, expected {expected.shape}", []).append(f"d{name}")
         else:
             bad = np.argwhere(~(np.abs(got - expected) <= RTOL * np.abs(expected).max())).tolist()
-            where = axes[name].where(bad, got.shape) if name != "x" or probe.T > 1 else ""
+            where = axes[name].where(bad, got.shape) if name != "x" or problem.T > 1 else ""
             details = "; ".join(filter(None, [where, pattern(got, expected, axes[name])]))
             wrong.setdefault(details, []).append(f"d{name}")
     parts = [", ".join(names) + f" ({details})" * bool(details) for details, names in wrong.items()]
-    yield f"The gradient first goes wrong {probe.label}, in {' and '.join(parts)}."
+    yield f"The gradient first goes wrong {problem.label}, in {' and '.join(parts)}."
     if right:
         yield f"Still right there: {', '.join(right)}."
-    if not probe.mask.all():
-        yield f"The mask's rows were {', '.join(''.join('01'[int(m)] for m in row) for row in probe.mask)}."
+    if not problem.mask.all():
+        yield f"The mask's rows were {', '.join(''.join('01'[int(m)] for m in row) for row in problem.mask)}."
 
-    def alone(problem: Probe, name: str) -> tuple[Any, Any]:
+    def alone(case: Problem, name: str) -> tuple[Any, Any]:
         """The op's gradients and the right ones, for a loss that reads only this output."""
-        upstream = [dy * (other == name) for other, dy in problem.upstream.items()]
-        return patient.backward(problem, upstream).gradients.values(), problem.right_answer(upstream)[1].values()
+        upstream = [dy * (other == name) for other, dy in case.upstream.items()]
+        return tested.backward(case, upstream).gradients.values(), case.right_answer(upstream)[1].values()
 
-    results = {name: [alone(problem, name) for problem in problems[:-1]] for name in probe.upstream}
+    results = {name: [alone(case, name) for case in problems[:-1]] for name in problem.upstream}
     for name, pairs in results.items():
         if not any(dx.any() for got, _ in pairs for dx in got):
             yield f"The gradient that backward is given for the output {name} has no effect on any result."
-    if harmless := [name for name, pairs in results.items() if probe.T < 24 and all(_same(*pair) for pair in pairs)]:
+    if harmless := [name for name, pairs in results.items() if problem.T < 24 and all(_same(*pair) for pair in pairs)]:
         yield f"A loss that reads only {' or '.join(harmless)} would not show it."
 
 
-def _wrong_forward(probe: Probe, outputs: Sequence[Any]) -> Diagnosis:
-    got, expected = [np.shape(y) for y in outputs], [y.shape for y in probe.outputs]
+def _wrong_forward(problem: Problem, outputs: Sequence[Any]) -> Diagnosis:
+    got, expected = [np.shape(y) for y in outputs], [y.shape for y in problem.outputs]
     if got != expected:
-        evidence = f"Forward returned shapes {got}. Expected {', '.join(probe.upstream)}, with shapes {expected}."
+        evidence = f"Forward returned shapes {got}. Expected {', '.join(problem.upstream)}, with shapes {expected}."
         return Diagnosis(False, "wrong-forward", [evidence])
-    wrong = [name for name, y, z in zip(probe.upstream, outputs, probe.outputs, strict=True) if not close(y, z, RTOL)]
-    found = Diagnosis(False, "wrong-forward", [f"The outputs first go wrong {probe.label}, in {', '.join(wrong)}."])
+    wrong = [
+        name for name, y, z in zip(problem.upstream, outputs, problem.outputs, strict=True) if not close(y, z, RTOL)
+    ]
+    found = Diagnosis(False, "wrong-forward", [f"The outputs first go wrong {problem.label}, in {', '.join(wrong)}."])
 
-    if probe.flags.go_backwards and _same(outputs, probe.solve(probe.cell, mask=probe.mask[:, ::-1])[0]):
+    if problem.flags.go_backwards and _same(outputs, problem.solve(problem.cell, mask=problem.mask[:, ::-1])[0]):
         found.mistake = "mask-not-reversed"
         found.evidence.append("They are exactly the outputs for the mask read from its other end.")
-    elif wrong == ["y"] and probe.flags.return_sequences:
-        if close(outputs[0][:, ::-1], probe.outputs[0], RTOL):
+    elif wrong == ["y"] and problem.flags.return_sequences:
+        if close(outputs[0][:, ::-1], problem.outputs[0], RTOL):
             found.evidence.append("y is reversed in time. Outputs stay in the order in which they were computed.")
-        elif close(outputs[0] * probe.mask[:, :: -1 if probe.flags.go_backwards else 1, None], probe.outputs[0], RTOL):
+        elif close(
+            outputs[0] * problem.mask[:, :: -1 if problem.flags.go_backwards else 1, None], problem.outputs[0], RTOL
+        ):
             found.evidence.append("y is wrong only at masked steps, which should output zero.")
-    gates = probe.cell.gates
-    for order in list(itertools.permutations(range(len(gates))))[1:] if probe.T == 1 else ():
-        moved = {n: np.concatenate(np.take(np.split(probe.inputs[n], len(gates), -1), order, 0), -1) for n in "wub"}
-        if _same(outputs, probe.solve(probe.cell, None, True, **moved)[0]):
+    gates = problem.cell.gates
+    for order in list(itertools.permutations(range(len(gates))))[1:] if problem.T == 1 else ():
+        moved = {n: np.concatenate(np.take(np.split(problem.inputs[n], len(gates), -1), order, 0), -1) for n in "wub"}
+        if _same(outputs, problem.solve(problem.cell, None, True, **moved)[0]):
             read_as = ", ".join(gates[order.index(k)] for k in range(len(gates)))
             found.evidence.append(f"Forward reads the gate blocks as {read_as}. Their order is {', '.join(gates)}.")
     return found
 
 
-def _right(probe: Probe, observed: Observed) -> bool:
-    return _same(observed.gradients.values(), probe.gradients.values())
+def _right(problem: Problem, observed: BackwardResult) -> bool:
+    return _same(observed.gradients.values(), problem.gradients.values())
 
 
 def _same(got: Any, expected: Any) -> bool:

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minirnn.check.blame import describe
 from minirnn.check.differences import Verdict, judge
+from minirnn.check.function_under_test import FunctionUnderTest
+from minirnn.check.gradient_report import GradientReport, InputReport
 from minirnn.check.patterns import axes_of
-from minirnn.check.report import GradientReport, InputReport
-from minirnn.check.subject import Subject
 from minirnn.ops.arguments import check_size
+from minirnn.places import describe
 from minirnn.tensor import Tensor, grad
 from minirnn.tensor.devices import to_device
 
@@ -45,9 +45,9 @@ def gradcheck(
         raise ValueError(f"gradcheck: order must be 1 or 2, and rtol between 0 and 1, got {order!r} and {rtol!r}.")
     check_size("gradcheck", directions=1 if directions is None else directions)
     # Not default_rng(seed): the inputs may have been drawn from that, and dy = x would hide mistakes.
-    subject, rng = Subject(fn, inputs), np.random.default_rng(seed).spawn(1)[0]
-    with subject.borrowed():
-        leaves = {name: leaf for name, leaf in subject.leaves.items() if leaf.size}
+    tested, rng = FunctionUnderTest(fn, inputs), np.random.default_rng(seed).spawn(1)[0]
+    with tested.borrowed():
+        leaves = {name: leaf for name, leaf in tested.leaves.items() if leaf.size}
         if not leaves:
             raise ValueError(
                 "gradcheck: there is nothing to check. Give at least one input that is an array of floats, such as "
@@ -55,17 +55,17 @@ def gradcheck(
             )
         if directions is None and sum(leaf.size for leaf in leaves.values()) > MOST_ENTRIES:
             directions = 3
-        report = _check(subject, leaves, rng, rtol, directions)
+        report = _check(tested, leaves, rng, rtol, directions)
         if order == 2 and report.ok:
-            upstream = [Tensor(rng.standard_normal(y.shape), True, device=y.device) for y in subject()]
+            upstream = [Tensor(rng.standard_normal(y.shape), True, device=y.device) for y in tested()]
             named = {f"upstream {k}": dy for k, dy in enumerate(upstream) if dy.size}
-            gradients = lambda: grad(subject(), [*leaves.values()], upstream, create_graph=True)  # noqa: E731
+            gradients = lambda: grad(tested(), [*leaves.values()], upstream, create_graph=True)  # noqa: E731
             try:
                 report.add_second_order(_check(gradients, leaves | named, rng, rtol, directions))
             except RuntimeError as error:
                 report.problem = "error", describe(error)
-    if subject.unchecked:
-        report.notes.append(f"Passed as constants, so not checked: {', '.join(subject.unchecked)}.")
+    if tested.unchecked:
+        report.notes.append(f"Passed as constants, so not checked: {', '.join(tested.unchecked)}.")
     return report
 
 
@@ -84,13 +84,13 @@ def _check(
     rtol: float,
     directions: int | None,
 ) -> GradientReport:
-    report = _Point(function, leaves, rng, rtol).check(directions)
+    report = _WeightedSum(function, leaves, rng, rtol).check(directions)
     if report.status == "kink":  # a kink excuses nothing: just beside it, the gradient has to be right
         kept = {leaf: leaf.data for leaf in leaves.values()}
         for leaf, data in kept.items():
             leaf.data = data + to_device(1e-3 * rng.standard_normal(leaf.shape), leaf.device)
         try:
-            beside = _Point(function, leaves, rng, rtol).check(directions)
+            beside = _WeightedSum(function, leaves, rng, rtol).check(directions)
         except ValueError:  # the nudge has left the function's domain
             beside = report
         for leaf, data in kept.items():
@@ -101,7 +101,7 @@ def _check(
     return report
 
 
-class _Point:
+class _WeightedSum:
     """The number Σ r y, around the leaves' present values."""
 
     def __init__(

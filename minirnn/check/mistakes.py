@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from minirnn.check.probes import Flags
+from minirnn.check.small_problems import SequenceFlags
 from minirnn.ops import cells
 from minirnn.ops.cell import Cell
 
@@ -118,7 +118,7 @@ MISTAKES = {
 }
 
 
-def spellings(cell: Cell, flags: Flags) -> Iterator[tuple[str, dict[str, Any]]]:
+def ways_to_go_wrong(cell: Cell, flags: SequenceFlags) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each mistake's id with the slips, for `WrongBackward`, of each way to make it in this cell."""
     lstm, gru = isinstance(cell, cells.LSTM), isinstance(cell, cells.GRU)
     gates, states = cell.gates, cell.states

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.probes import B, Probe
+from minirnn.check.small_problems import B, Problem
 from minirnn.ops import cells
 from minirnn.ops.elementwise import logistic as sigmoid
 from minirnn.ops.tape import Tape
@@ -19,20 +19,20 @@ from minirnn.tensor import Array
 class WrongBackward:
     """`gradients()` gives what a backward with these slips returns. mistakes.py lists them."""
 
-    def __init__(self, probe: Probe, slips: Mapping[str, Any]) -> None:
-        self.probe, self.cell, self.T = probe, probe.cell, probe.T
+    def __init__(self, problem: Problem, slips: Mapping[str, Any]) -> None:
+        self.problem, self.cell, self.T = problem, problem.cell, problem.T
         self.slip: dict[str, Any] = defaultdict(tuple, slips)
-        order = slice(None, None, -1 if probe.flags.go_backwards else 1)
-        as_given = probe.mask.T[:, :, None]
+        order = slice(None, None, -1 if problem.flags.go_backwards else 1)
+        as_given = problem.mask.T[:, :, None]
         self.mask = as_given[order]
         self.backward_mask = as_given if self.slip["backward_mask_as_given"] else self.mask
-        self.x = probe.inputs["x"].swapaxes(0, 1)[order]
+        self.x = problem.inputs["x"].swapaxes(0, 1)[order]
         self.x = self.x * self.mask if self.slip["x_zeroed"] else self.x
-        self.w, self.u, b = (probe.inputs[name] for name in "wub")
+        self.w, self.u, b = (problem.inputs[name] for name in "wub")
 
         b, e = b if b.ndim == 2 else (b, None)
         tape = Tape(self.cell, self.x @ self.w, self.u, b, e, mask=self.mask)
-        self.states = [[probe.inputs[f"{s}0"] for s in self.cell.states]]  # entry t is the state before step t
+        self.states = [[problem.inputs[f"{s}0"] for s in self.cell.states]]  # entry t is the state before step t
         tape.start_forward(self.states[0])
         for t in range(self.T):
             self.states.append(list(tape.forward(t, self.states[-1])))
@@ -40,7 +40,7 @@ class WrongBackward:
 
     def gradients(self) -> dict[str, Array]:
         slip, names = self.slip, self.cell.states
-        final = [self.probe.upstream[s] * (s not in slip["final_ignored"]) for s in names]
+        final = [self.problem.upstream[s] * (s not in slip["final_ignored"]) for s in names]
         dy, carried = self.output_gradients(), final
         dx, terms = np.zeros_like(self.x), defaultdict(list)
         for t in reversed(range(self.T)):
@@ -56,12 +56,12 @@ class WrongBackward:
             carried = [self.carry(t, s, *values) for s, *values in zip(names, dprev, dstate, final, strict=True)]
 
         sums = {name: t[slip["kept_step"]] if name in slip["overwritten"] else sum(t) for name, t in terms.items()}
-        dx = dx[::-1] if self.probe.flags.go_backwards and not slip["dx_as_processed"] else dx
+        dx = dx[::-1] if self.problem.flags.go_backwards and not slip["dx_as_processed"] else dx
         sums |= {"x": dx.swapaxes(0, 1), **{f"{s}0": ds for s, ds in zip(names, carried, strict=True)}}
         count = B * self.T if slip["mean_over_time_too"] else B
         sums = {name: value / count if name in slip["mean"] else value for name, value in sums.items()}
         sums["b"] = np.stack([sums["b"], sums["e"]]) if isinstance(self.cell, cells.GRU) else sums["b"]
-        return {name: sums[name] for name in self.probe.inputs}
+        return {name: sums[name] for name in self.problem.inputs}
 
     def step(self, t: int, dstate: list[Array]) -> tuple[dict[str, Array], dict[str, Array], list[Array]]:
         """Return dp and dq by gate, and the previous states' gradients apart from the route through u."""
@@ -124,7 +124,7 @@ class WrongBackward:
 
     def output_gradients(self) -> Array:
         """What is added to dh at each step, (T, B, H)."""
-        slip, flags, dy, mask = self.slip, self.probe.flags, self.probe.upstream["y"], self.backward_mask
+        slip, flags, dy, mask = self.slip, self.problem.flags, self.problem.upstream["y"], self.backward_mask
         t = np.arange(self.T)[:, None, None]
         last_valid, length = (t * mask).max(axis=0), mask.sum(axis=0)
         steps = {

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.blame import describe, users_line
 from minirnn.display import Block, Code, Headline, Report, Table
 from minirnn.exercises.catalogue import Exercise, run_source
 from minirnn.exercises.checker import Checker
 from minirnn.exercises.rules import Refused
+from minirnn.places import describe, users_line
 from minirnn.tensor.mode import switched
 
 ROUNDS = 3

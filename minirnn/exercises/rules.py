@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.blame import users_line
+from minirnn.places import users_line
 from minirnn.tensor import Tensor
 
 AUTODIFF = {"minirnn", "torch", "jax", "tensorflow", "keras", "autograd"}

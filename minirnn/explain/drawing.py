@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.blame import op_name
+from minirnn.check.anomaly import op_name
 from minirnn.explain.figures import BLUE, GREY, ORANGE, figure, literal
 from minirnn.explain.lines import on_host
 from minirnn.tensor import Tensor, grad

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minirnn.check.blame import place
 from minirnn.ops.cell import Cell
+from minirnn.places import place
 from minirnn.tensor.devices import is_array, to_device
 
 

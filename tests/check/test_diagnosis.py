@@ -7,7 +7,7 @@ import pytest
 
 import minirnn as mr
 from minirnn.check.diagnosis import LIKE
-from minirnn.check.probes import Flags, probes
+from minirnn.check.small_problems import SequenceFlags, small_problems
 from minirnn.check.wrong_backward import WrongBackward
 from tests.cells import ALL, Leaky
 
@@ -15,9 +15,9 @@ from tests.cells import ALL, Leaky
 @pytest.mark.parametrize("like", LIKE)
 def test_with_no_slip_the_wrong_backward_is_right(like):
     for flags in itertools.product([False, True], repeat=4):
-        for probe in probes(LIKE[like](), Flags(*flags))[:-1]:
-            for name, dx in WrongBackward(probe, {}).gradients().items():
-                np.testing.assert_allclose(dx, probe.gradients[name], rtol=1e-9, atol=1e-18)
+        for problem in small_problems(LIKE[like](), SequenceFlags(*flags))[:-1]:
+            for name, dx in WrongBackward(problem, {}).gradients().items():
+                np.testing.assert_allclose(dx, problem.gradients[name], rtol=1e-9, atol=1e-18)
 
 
 @pytest.mark.parametrize("name", ALL)

@@ -8,8 +8,8 @@ from pathlib import Path
 import minirnn
 
 PACKAGE = Path(minirnn.__file__).parent
-ORDER = ["extras", "files", "tensor", "ops", "layers", "terminal", "display", "fuse", "train", "check", "explain"]
-ORDER += ["interop", "exercises", "cli"]
+ORDER = ["extras", "files", "places", "tensor", "ops", "layers", "terminal", "display", "fuse", "train", "check"]
+ORDER += ["explain", "interop", "exercises", "cli"]
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
 

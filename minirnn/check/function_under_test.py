@@ -18,7 +18,7 @@ from minirnn.tensor.random import generator
 from minirnn.tensor.tensor import as_array
 
 
-class Subject(Observer):
+class FunctionUnderTest(Observer):
     """Calling it runs `fn` from the same random state and the same layer state every time.
 
     `leaves` has each Tensor whose gradient is checked: the float inputs, and every weight that `fn` uses.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minirnn.check.probes import Flags, Probe
+from minirnn.check.small_problems import Problem, SequenceFlags
 from minirnn.ops.cell import Cell, Step
 from minirnn.ops.recurrent import check_cell
 from minirnn.tensor import Op
@@ -16,7 +16,7 @@ from minirnn.tensor.op import as_tuple, new_op
 
 
 @dataclass
-class Observed:
+class BackwardResult:
     gradients: dict[str, NDArray[Any]] = field(default_factory=dict)
     overwritten: list[str] = field(default_factory=list)  # a sentence for each argument that was written into
     upstream_mutated: bool = False
@@ -28,7 +28,7 @@ class Observed:
                 self.upstream_mutated |= upstream
 
 
-class Patient:
+class OpUnderTest:
     def __init__(self, op: Any) -> None:
         op = op() if isinstance(op, type) and issubclass(op, Op | Cell) else op
         if not isinstance(op, Op | Cell):
@@ -37,7 +37,7 @@ class Patient:
         if self.cell is not None:
             check_cell(self.cell)
 
-    def check_signature(self, like: Cell, flags: Flags) -> None:
+    def check_signature(self, like: Cell, flags: SequenceFlags) -> None:
         """A wrong `like` or `masked` is the caller's slip, and shouldn't be reported as the op's."""
         names = ["x", *[f"{s}0" for s in like.states], "w", "u", "b", *["mask"] * flags.masked]
         try:
@@ -49,28 +49,28 @@ class Patient:
                 "Check the arguments like= and masked=."
             ) from None
 
-    def forward(self, probe: Probe) -> list[NDArray[Any]]:
+    def forward(self, problem: Problem) -> list[NDArray[Any]]:
         if self.cell is not None:
-            return probe.solve(self.cell, unrolled=False)[0]
-        return [np.asarray(y) for y in as_tuple(self._fresh().forward(*_arguments(probe)))]
+            return problem.solve(self.cell, unrolled=False)[0]
+        return [np.asarray(y) for y in as_tuple(self._fresh().forward(*_arguments(problem)))]
 
-    def backward(self, probe: Probe, upstream: Sequence[NDArray[Any]] | None = None) -> Observed:
-        upstream, observed = upstream or list(probe.upstream.values()), Observed()
+    def backward(self, problem: Problem, upstream: Sequence[NDArray[Any]] | None = None) -> BackwardResult:
+        upstream, observed = upstream or list(problem.upstream.values()), BackwardResult()
         if self.cell is not None:
-            observed.gradients = probe.solve(_Watched(self.cell, observed), upstream, unrolled=False)[1]
+            observed.gradients = problem.solve(_WatchedCell(self.cell, observed), upstream, unrolled=False)[1]
             return observed
 
-        op, arguments, given = self._fresh(), _arguments(probe), [dy.copy() for dy in upstream]
+        op, arguments, given = self._fresh(), _arguments(problem), [dy.copy() for dy in upstream]
         op.forward(*arguments)
         gradients = as_tuple(op.backward(*given))
-        observed.compare(list(probe.upstream), upstream, given, upstream=True)
-        observed.compare([*probe.inputs, "mask"], _arguments(probe), arguments, upstream=False)
-        if len(gradients) != len(arguments) or any(dx is None for dx in gradients[: len(probe.inputs)]):
+        observed.compare(list(problem.upstream), upstream, given, upstream=True)
+        observed.compare([*problem.inputs, "mask"], _arguments(problem), arguments, upstream=False)
+        if len(gradients) != len(arguments) or any(dx is None for dx in gradients[: len(problem.inputs)]):
             raise ValueError(
-                f"backward must return an array for each of {', '.join(probe.inputs)}"
-                f"{', and None for the mask' * probe.flags.masked}. It returned {len(gradients)} value(s)."
+                f"backward must return an array for each of {', '.join(problem.inputs)}"
+                f"{', and None for the mask' * problem.flags.masked}. It returned {len(gradients)} value(s)."
             )
-        observed.gradients = {name: np.array(dx, float) for name, dx in zip(probe.inputs, gradients, strict=False)}
+        observed.gradients = {name: np.array(dx, float) for name, dx in zip(problem.inputs, gradients, strict=False)}
         return observed
 
     def _fresh(self) -> Op:
@@ -78,10 +78,10 @@ class Patient:
         return new_op(type(self.op), vars(self.op))
 
 
-class _Watched(Cell):
+class _WatchedCell(Cell):
     """Hands the cell copies of its gradients, and notes whether it writes into them."""
 
-    def __init__(self, cell: Cell, observed: Observed) -> None:
+    def __init__(self, cell: Cell, observed: BackwardResult) -> None:
         self.cell, self.observed, self.forward = cell, observed, cell.forward
         self.gates, self.states, self.vectors = cell.gates, cell.states, cell.vectors
 
@@ -92,5 +92,5 @@ class _Watched(Cell):
         return result
 
 
-def _arguments(probe: Probe) -> list[NDArray[Any]]:
-    return [x.copy() for x in (*probe.inputs.values(), *[probe.mask] * probe.flags.masked)]
+def _arguments(problem: Problem) -> list[NDArray[Any]]:
+    return [x.copy() for x in (*problem.inputs.values(), *[problem.mask] * problem.flags.masked)]

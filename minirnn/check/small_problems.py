@@ -22,15 +22,15 @@ SMALL = 2.0**-20  # upstream gradients this small stay under any clipping thresh
 
 
 @dataclass(frozen=True)
-class Flags:
+class SequenceFlags:
     masked: bool
     go_backwards: bool
     return_sequences: bool
     zero_last_output: bool = False  # without sequences, is y zero where the last step is masked, or the last valid h?
 
 
-class Probe:
-    def __init__(self, label: str, cell: Cell, flags: Flags, mask: NDArray[np.bool_]) -> None:
+class Problem:
+    def __init__(self, label: str, cell: Cell, flags: SequenceFlags, mask: NDArray[np.bool_]) -> None:
         self.label, self.cell, self.flags, self.mask, self.T = label, cell, flags, mask, mask.shape[1]
         rng, GH = np.random.default_rng(self.T), len(cell.gates) * H
         shapes = {"x": (B, self.T, I), **{f"{s}0": (B, H) for s in cell.states}, "w": (I, GH), "u": (H, GH)}
@@ -81,9 +81,9 @@ class Probe:
         return [y.numpy() for y in outputs], {name: dx.numpy() for name, dx in zip(t, gradients, strict=False)}
 
 
-def probes(cell: Cell, flags: Flags) -> list[Probe]:
+def small_problems(cell: Cell, flags: SequenceFlags) -> list[Problem]:
     """From the simplest up, since over several steps most mistakes spoil everything and look alike."""
     masks = {"over one step": np.ones((B, 1), bool), "over 4 steps": np.ones((B, 4), bool)}
     masks |= {"over 5 steps, some masked": HOLES} if flags.masked else {}
     masks["over 24 steps"] = np.ones((B, 24), bool)
-    return [Probe(label, cell, flags, mask) for label, mask in masks.items()]
+    return [Problem(label, cell, flags, mask) for label, mask in masks.items()]

@@ -1,4 +1,4 @@
-"""Saying where something happened: in which op, and at which of the user's own lines."""
+"""Saying at which of the user's own lines something happened."""
 
 import sysconfig
 import traceback
@@ -6,15 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from minirnn.ops.time_loop import Scan
-from minirnn.tensor import Op
-
-OURS = (Path(__file__).parents[1], Path(np.__file__).parent)
+OURS = (Path(__file__).parent, Path(np.__file__).parent)
 INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
-
-
-def op_name(op: Op) -> str:
-    return f"Scan of {type(op.cell).__name__}" if isinstance(op, Scan) else type(op).__name__
 
 
 def users_line(frames: traceback.StackSummary) -> str:
