@@ -232,14 +232,7 @@ CLIPS = {
     ),
     "of the carry": (TRANSPOSE[0], "dh_later = np.clip(Whh.T @ da, -0.05, 0.05)"),
 }
-IN_THE_LOOP = """\
-        dh = Why.T @ dscores + dh_later
-        da = dh * (1 - hs[t] ** 2)
-        dbh += da
-        dWxh += da @ xs[t].T
-        dWhh += da @ hs[t - 1].T
-        dh_later = Whh.T @ da
-"""
+IN_THE_LOOP = re.search(r" +dh = Why.*?Whh.T @ da\n", edited("char_rnn"), re.DOTALL)[0]
 BACK_FROM_EACH_LOSS = """\
         dh = Why.T @ dscores
         for k in range(t, max(-1, t - {reach}), -1):
