@@ -61,8 +61,11 @@ class _NanWatcher(Observer):
             if _not_finite(dinputs[k]):
                 line = self.lines.get(node.op)
                 place = f"called at {line}" if line else "called outside detect_anomaly"
-                cause = " The gradient that it was given held one already." * any(map(_not_finite, doutputs))
-                cause = cause or " One of its inputs held NaN." * any(map(_nan, node.input_arrays))
+                cause = ""
+                if any(map(_not_finite, doutputs)):
+                    cause = " The gradient that it was given held one already."
+                elif any(map(_nan, node.input_arrays)):
+                    cause = " One of its inputs held NaN."
                 raise FloatingPointError(
                     f"{op_name(node.op)} ({place}) made {'a NaN' if _nan(dinputs[k]) else 'an infinity'} in backward, "
                     f"in the gradient of its input {k}.{cause}"
@@ -74,7 +77,9 @@ def op_name(op: Op) -> str:
 
 
 def _values(x: Any) -> Any:
-    return to_device(x.data if isinstance(x, Tensor) else 0 if x is None else x, "cpu")
+    if x is None:
+        return 0
+    return to_device(x.data if isinstance(x, Tensor) else x, "cpu")
 
 
 def _nan(x: Any) -> bool:

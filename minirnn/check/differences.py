@@ -84,5 +84,9 @@ def judge(change: Change, claimed: float, size: float, typical: float, rtol: flo
     if not agrees(estimate, 3 * doubt):
         # Within a hair of a corner, the steady estimates are those of steps that reach across it.
         across = bent(estimate) and 0.5 < slope(best + 1).bend / estimate.bend < 2
-        return Verdict("kink" if across else "wrong", estimate.central)
+        if across:
+            return Verdict("kink", estimate.central)
+        # If f swings as much over tiny steps as over this one, this one has jumped over a pole or over many waves.
+        swings = jitter > 1e6 * first.noise * STEPS[FIRST] and abs(estimate.central) < doubt
+        return Verdict("round-off" if swings else "wrong", estimate.central)
     return Verdict("ok" if doubt <= enough else "round-off", estimate.central)

@@ -141,11 +141,13 @@ class FunctionUnderTest(Observer):
         if isinstance(x, list | tuple) and any(isinstance(item, Tensor) or is_array(item) for item in x):
             return type(x)(self._prepare(f"{name}[{k}]", item) for k, item in enumerate(x))
         if not (isinstance(x, Tensor | list | np.floating) or is_array(x)):
-            self.unchecked += [f"{name} (a Python number)"] * isinstance(x, float)
+            if isinstance(x, float):
+                self.unchecked.append(f"{name} (a Python number)")
             return x
         array = as_array(x, "gradcheck", name)
         if array.dtype.kind != "f" or ("mask" in name and ((array == 0) | (array == 1)).all()):
-            self.unchecked += [f"{name} (integers)"] * (array.dtype.kind in "iu" and name not in ("lengths", "mask"))
+            if array.dtype.kind in "iu" and name not in ("lengths", "mask"):
+                self.unchecked.append(f"{name} (integers)")
             return x
         leaf = Tensor(array, requires_grad=True, dtype=np.float64, name=name)
         self._add(name, leaf)

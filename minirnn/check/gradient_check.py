@@ -12,16 +12,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minirnn.check.axes import axes_of
 from minirnn.check.differences import Verdict, judge
 from minirnn.check.function_under_test import FunctionUnderTest
 from minirnn.check.gradient_report import GradientReport, InputReport
-from minirnn.check.patterns import axes_of
 from minirnn.ops.arguments import check_size
 from minirnn.places import describe
 from minirnn.tensor import Tensor, grad
 from minirnn.tensor.devices import to_device
 
 MOST_ENTRIES = 2000
+MOST_GROUPS = 8
 
 
 def gradcheck(
@@ -38,8 +39,9 @@ def gradcheck(
     inputs: the arguments of `fn`, as a list or by name. Float arrays are checked, and so is every
         weight that `fn` uses. Integers, masks, 0/1 labels and Python numbers are passed as they are.
     order: 2 also checks the gradients of the gradients.
-    directions: test each input along this many random directions, not entry by entry. Left as None,
-        that is 3 once there are more than 2,000 entries in all.
+    directions: test each input along this many random directions, not entry by entry. Entries whose
+        gradients differ greatly in size get separate directions. Left as None, that is 3 once there
+        are more than 2,000 entries in all.
     """
     if order not in (1, 2) or not 0 < rtol < 1:
         raise ValueError(f"gradcheck: order must be 1 or 2, and rtol between 0 and 1, got {order!r} and {rtol!r}.")
@@ -129,15 +131,17 @@ class _WeightedSum:
             return GradientReport(problem=("error", describe(error)))
         self.typical = max(float(np.abs(dx[np.isfinite(dx)]).max(initial=0)) for dx in gradients)
 
-        axes = axes_of(outputs, self.leaves)
         report = GradientReport()
         for name, dx in zip(self.leaves, gradients, strict=True):
             sampled = directions is not None and dx.size > directions
             found = self.sample(name, dx, directions or 0) if sampled else self.each_entry(name, dx)
-            found.axes = axes[name]
             report.inputs.append(found)
         if report.status not in ("ok", "kink") and not np.array_equal(self.y, _joined(self.function())):
             return GradientReport(problem=("not-repeatable", ""))
+        if report.status != "ok":
+            axes = axes_of(outputs, self.leaves)
+            for found in report.inputs:
+                found.axes = axes[found.name]
         if self.epsilon > 1e-10:
             report.notes.append("An output came back in less than float64, which blunts the check. Is a dtype fixed?")
         return report
@@ -154,44 +158,66 @@ class _WeightedSum:
         return self.along(name, dx, direction)
 
     def sample(self, name: str, dx: NDArray[Any], directions: int) -> InputReport:
-        found = InputReport(name, dx.shape)
-        for _ in range(directions):
-            direction = self.rng.standard_normal(dx.shape) / np.sqrt(dx.size)
-            found.add(None, (dx * direction).sum(), self.along(name, dx, direction))
-        if found.status == "wrong":
-            index = self.narrow_down(name, dx)
+        found, suspects = InputReport(name, dx.shape), None
+        for group in _groups_by_size(dx):
+            for _ in range(min(directions, group.size)):
+                direction = self.random_direction(dx, group)
+                verdict = self.along(name, dx, direction)
+                found.add(None, dx.flat[group] @ direction.flat[group], verdict)
+                if verdict.status == "wrong" and suspects is None:
+                    suspects = group
+        if suspects is not None:
+            index = self.narrow_down(name, dx, suspects)
             found.add(index, dx[index], self.entry(name, dx, index))
         return found
 
-    def narrow_down(self, name: str, dx: NDArray[Any]) -> tuple[int, ...]:
-        """Find one wrong entry, by always keeping the half of the entries that disagrees more."""
-        weights, start, stop = self.rng.standard_normal(dx.size) / np.sqrt(dx.size), 0, dx.size
+    def random_direction(self, dx: NDArray[Any], group: NDArray[np.intp]) -> NDArray[Any]:
+        """Of length about 1. Every entry of the group moves, and none so little that it would go untested."""
+        direction = np.zeros(dx.shape)
+        signs = self.rng.choice([-1, 1], group.size)
+        direction.flat[group] = signs * self.rng.uniform(0.5, 1.5, group.size) / np.sqrt(group.size)
+        return direction
 
-        def disagreement(a: int, b: int) -> float:
-            direction = np.zeros(dx.size)
-            direction[a:b] = weights[a:b]
-            right, left = (self.change(name, h * direction.reshape(dx.shape))[0] for h in (1e-4, -1e-4))
-            return float((right - left) / 2e-4 - dx.ravel() @ direction)
+    def narrow_down(self, name: str, dx: NDArray[Any], suspects: NDArray[np.intp]) -> tuple[int, ...]:
+        """Find one wrong entry, by always keeping the half of the suspects that disagrees more."""
+        weights = self.random_direction(dx, suspects)
 
-        whole = disagreement(start, stop)
-        while stop - start > 1:
-            middle = (start + stop) // 2
-            half = disagreement(start, middle)
-            start, stop, whole = (
-                (start, middle, half) if abs(half) >= abs(whole - half) else (middle, stop, whole - half)
-            )
-        return tuple(int(k) for k in np.unravel_index(start, dx.shape))
+        def disagreement(group: NDArray[np.intp]) -> float:
+            direction = np.zeros(dx.shape)
+            direction.flat[group] = weights.flat[group]
+            right, left = (self.change(name, h * direction)[0] for h in (1e-4, -1e-4))
+            return float((right - left) / 2e-4 - np.vdot(dx, direction))
+
+        whole = disagreement(suspects)
+        while suspects.size > 1:
+            first, second = np.array_split(suspects, 2)
+            half = disagreement(first)
+            suspects, whole = (first, half) if abs(half) >= abs(whole - half) else (second, whole - half)
+        return tuple(int(k) for k in np.unravel_index(suspects[0], dx.shape))
 
     def along(self, name: str, dx: NDArray[Any], direction: NDArray[Any]) -> Verdict:
         moved = direction != 0
         terms, x = dx[moved] * direction[moved], self.values[name][moved]
-        unit = float(np.abs(x[np.isfinite(x)]).max(initial=1))  # a step must be large enough to change a large x
+        claimed, size = float(terms.sum()), float(np.linalg.norm(terms))
+        largest = float(np.abs(x[np.isfinite(x)]).max(initial=0))
 
-        def change(h: float) -> tuple[float, float]:
-            difference, noise = self.change(name, h * unit * direction)
-            return difference / unit, noise / unit
+        def judged(unit: float) -> Verdict:
+            def change(h: float) -> tuple[float, float]:
+                difference, noise = self.change(name, h * unit * direction)
+                return difference / unit, noise / unit
 
-        return judge(change, float(terms.sum()), float(np.linalg.norm(terms)), self.typical, self.rtol)
+            return judge(change, claimed, size, self.typical, self.rtol)
+
+        verdict = judged(max(largest, 1))  # a step must be large enough to change a large x
+        # Those steps are too long for 1 / x at 1e-9, or sin x at 1e8. Shorter ones get a say.
+        far_off = not abs(verdict.numeric - claimed) < 0.01 * abs(claimed)
+        if verdict.status != "ok" and far_off and largest > 0 and not 1e-3 < largest < 1e3:
+            closer = judged(min(largest, 1))
+            if closer.status == "ok" and abs(closer.numeric - claimed) < 1e-3 * abs(claimed):
+                return closer
+            if closer.status == "wrong" and closer.numeric != 0:  # 0 may mean that the steps were rounded away
+                return closer
+        return verdict
 
     def change(self, name: str, step: NDArray[Any]) -> tuple[float, float]:
         leaf = self.leaves[name]
@@ -205,8 +231,25 @@ class _WeightedSum:
         if y.shape != self.y.shape:
             return np.nan, np.nan
         moved = y != self.y  # the others add no round-off, but if none moved, the change may be too small to show
-        sizes = (self.r * self.y)[moved if moved.any() else ...]
-        return float(self.r @ (y - self.y)), 2 * self.epsilon * float(np.linalg.norm(sizes)) + 1e-15 * self.typical
+        size = float(np.linalg.norm((self.r * self.y)[moved if moved.any() else ...]))
+        lost_inside = 1e-15 * min(self.typical, max(size, 1))  # capped, or one huge gradient would excuse all the rest
+        return float(self.r @ (y - self.y)), 2 * self.epsilon * size + lost_inside
+
+
+def _groups_by_size(dx: NDArray[Any]) -> list[NDArray[np.intp]]:
+    """Flat indices, grouped so that no gradient is over 100 times another in its group. Zeros are a group too.
+
+    A direction tests one sum, in which a wrong small entry would be lost beside a right large one.
+    """
+    sizes = np.abs(dx).ravel()
+    if not np.isfinite(sizes).all():
+        return [np.arange(dx.size)]
+    groups, left = [np.flatnonzero(sizes == 0)], np.flatnonzero(sizes)
+    while left.size and len(groups) < MOST_GROUPS - 1:
+        large = sizes[left] >= sizes[left].max() / 100
+        groups.append(left[large])
+        left = left[~large]
+    return [group for group in [*groups, left] if group.size]
 
 
 def _joined(outputs: Sequence[Tensor]) -> NDArray[np.float64]:

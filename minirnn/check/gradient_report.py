@@ -131,7 +131,7 @@ class GradientReport(Report):
             title = "Worst entries, for a random upstream gradient"
             blocks.append(Table(["entry", "backward gave", "finite differences"], worst[:12], title))
         if any(f.entries[0].position is None for f in self.inputs):
-            blocks.append("Large inputs were tested along random directions, each of which moves all their entries.")
+            blocks.append("Large inputs were tested along random directions, each of which moves many entries.")
         return [*blocks, *self.notes]
 
 
@@ -148,4 +148,5 @@ def _summary(found: InputReport) -> str:
         return "ok"
     if found.entries[0].position is None:
         return found.status + (f", for example in {found.where}" if found.where else "")
-    return f"{found.status} at {len(found.worst)} of {len(found.entries)}" + (f", in {found.where}" * bool(found.where))
+    count = f"{found.status} at {len(found.worst)} of {len(found.entries)}"
+    return f"{count}, in {found.where}" if found.where else count

@@ -152,24 +152,15 @@ def ways_to_go_wrong(cell: Cell, flags: SequenceFlags) -> Iterator[tuple[str, di
     yield from ways("gate-derivative-missing", no_slope=_subsets(gates))
     yield from ways("weight-grad-overwritten", overwritten=_subsets(weights), kept_step=[-1, 0])
     yield from ways("h-off-by-one", off_by_one=_subsets("uz" if gru else "u"), by=[1, -1])
-    yield from ways("index-wraps", wraps=_subsets("uf" if lstm else "uz" if gru else "u"), zeroed_outputs=if_masked)
+    reading_a_previous_state = ["u", *[gate for gate in gates if gate in ("f", "z")]]
+    yield from ways("index-wraps", wraps=_subsets(reading_a_previous_state), zeroed_outputs=if_masked)
     yield from ways("missing-transpose", untransposed=_subsets(gates))
     everything = [*weights, "x", *[f"{s}0" for s in states]]
     yield from ways("mean-for-sum", mean=[*_subsets(weights), everything], mean_over_time_too=either)
+    uses = ["xhwube", "wube", "w", "u", "be", "wu", "xh", "x", "h", "xwube"]  # a letter for each gradient affected
+    if gru:
+        uses += ["xwb", "hue", "ue", "wb"]
     for pair in itertools.combinations(gates, 2):
-        uses = [
-            "xhwube",
-            "wube",
-            "w",
-            "u",
-            "be",
-            "wu",
-            "xh",
-            "x",
-            "h",
-            "xwube",
-            *(["xwb", "hue", "ue", "wb"] if gru else []),
-        ]
         yield from ways("gates-swapped", swapped=[pair], swapped_in=uses)
         yield from ways("gates-swapped", misread=[pair], swapped=[pair], swapped_in=["", "xhwube"])
     if lstm:

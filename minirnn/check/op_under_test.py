@@ -24,7 +24,8 @@ class BackwardResult:
     def compare(self, names: Sequence[str], before: Sequence[Any], after: Sequence[Any], upstream: bool) -> None:
         for name, a, b in zip(names, before, after, strict=False):
             if not np.array_equal(a, b):
-                self.overwritten.append(f"The argument {'d' * upstream}{name} holds other numbers after the call.")
+                argument = f"d{name}" if upstream else name
+                self.overwritten.append(f"The argument {argument} holds other numbers after the call.")
                 self.upstream_mutated |= upstream
 
 
@@ -39,7 +40,9 @@ class OpUnderTest:
 
     def check_signature(self, like: Cell, flags: SequenceFlags) -> None:
         """A wrong `like` or `masked` is the caller's slip, and shouldn't be reported as the op's."""
-        names = ["x", *[f"{s}0" for s in like.states], "w", "u", "b", *["mask"] * flags.masked]
+        names = ["x", *[f"{s}0" for s in like.states], "w", "u", "b"]
+        if flags.masked:
+            names.append("mask")
         try:
             if self.cell is None:
                 inspect.signature(self.op.forward).bind(*names)
@@ -52,7 +55,7 @@ class OpUnderTest:
     def forward(self, problem: Problem) -> list[NDArray[Any]]:
         if self.cell is not None:
             return problem.solve(self.cell, unrolled=False)[0]
-        return [np.asarray(y) for y in as_tuple(self._fresh().forward(*_arguments(problem)))]
+        return [np.asarray(y) for y in as_tuple(self._fresh().forward(*problem.arguments()))]
 
     def backward(self, problem: Problem, upstream: Sequence[NDArray[Any]] | None = None) -> BackwardResult:
         upstream, observed = upstream or list(problem.upstream.values()), BackwardResult()
@@ -60,15 +63,16 @@ class OpUnderTest:
             observed.gradients = problem.solve(_WatchedCell(self.cell, observed), upstream, unrolled=False)[1]
             return observed
 
-        op, arguments, given = self._fresh(), _arguments(problem), [dy.copy() for dy in upstream]
+        op, arguments, given = self._fresh(), problem.arguments(), [dy.copy() for dy in upstream]
         op.forward(*arguments)
         gradients = as_tuple(op.backward(*given))
         observed.compare(list(problem.upstream), upstream, given, upstream=True)
-        observed.compare([*problem.inputs, "mask"], _arguments(problem), arguments, upstream=False)
+        observed.compare([*problem.inputs, "mask"], problem.arguments(), arguments, upstream=False)
         if len(gradients) != len(arguments) or any(dx is None for dx in gradients[: len(problem.inputs)]):
+            for_the_mask = ", and None for the mask" if problem.flags.masked else ""
             raise ValueError(
                 f"backward must return an array for each of {', '.join(problem.inputs)}"
-                f"{', and None for the mask' * problem.flags.masked}. It returned {len(gradients)} value(s)."
+                f"{for_the_mask}. It returned {len(gradients)} value(s)."
             )
         observed.gradients = {name: np.array(dx, float) for name, dx in zip(problem.inputs, gradients, strict=False)}
         return observed
@@ -90,7 +94,3 @@ class _WatchedCell(Cell):
         result = self.cell.backward(step, *given)
         self.observed.compare(self.states, dstate, given, upstream=True)
         return result
-
-
-def _arguments(problem: Problem) -> list[NDArray[Any]]:
-    return [x.copy() for x in (*problem.inputs.values(), *[problem.mask] * problem.flags.masked)]

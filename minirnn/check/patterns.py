@@ -1,16 +1,11 @@
 """Describing how a wrong gradient differs from the right one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-
-from minirnn.ops import cells
-from minirnn.ops.time_loop import Scan
-from minirnn.tensor import Tensor
-from minirnn.tensor.backward import history
 
 
 @dataclass
@@ -27,41 +22,16 @@ class Axes:
         """Name the gate blocks or time steps that `indices` fall in."""
         if len(self.gates) > 1 and len(indices):
             hit = {self.gate(index, shape) for index in indices}
-            return f"gate block{'s' * (len(hit) > 1)} {', '.join(gate for gate in self.gates if gate in hit)}"
+            names = ", ".join(gate for gate in self.gates if gate in hit)
+            return f"gate block {names}" if len(hit) == 1 else f"gate blocks {names}"
         if self.time is not None and len(indices):
             steps = sorted({int(index[self.time]) for index in indices})
-            run = len(steps) > 3 and steps[-1] - steps[0] == len(steps) - 1
-            return f"step{'s' * (len(steps) > 1)} {f'{steps[0]} to {steps[-1]}' if run else ', '.join(map(str, steps))}"
+            if len(steps) == 1:
+                return f"step {steps[0]}"
+            if len(steps) > 3 and steps[-1] - steps[0] == len(steps) - 1:
+                return f"steps {steps[0]} to {steps[-1]}"
+            return f"steps {', '.join(map(str, steps))}"
         return ""
-
-
-def axes_of(outputs: Sequence[Tensor], leaves: Mapping[str, Tensor]) -> dict[str, Axes]:
-    """Learn the axes from the scans in the graph. A hand-written op has none, so its shapes have to tell."""
-    known: dict[Tensor, Axes] = {}
-    scans = [node for node in history(outputs) if isinstance(node.op, Scan)]
-    for node in scans:
-        assert isinstance(node.op, Scan)
-        x, w, u, b = node.inputs[:4]
-        known |= {weight: Axes(gates=node.op.cell.gates) for weight in (w, u, b) if weight is not None}
-        for leaf in leaves.values():  # x may have been reversed or projected on its way in
-            if leaf.ndim == 3 and leaf.shape[:2] == x.shape[:2]:
-                known[leaf] = Axes(time=0 if node.op.time_major else 1)
-    return (
-        guess_axes({name: x.shape for name, x in leaves.items()})
-        if not scans
-        else {name: known.get(leaf, Axes()) for name, leaf in leaves.items()}
-    )
-
-
-def guess_axes(shapes: Mapping[str, tuple[int, ...]]) -> dict[str, Axes]:
-    """If there is a `u` of shape (H, GH), assume this library's gate order, and that `x` is (B, T, I)."""
-    u = shapes.get("u", ())
-    axes = {name: Axes() for name in shapes}
-    for cell in (cells.RNN, cells.GRU, cells.LSTM):
-        if len(u) == 2 and u[1] == len(cell.gates) * u[0]:
-            axes |= {name: Axes(gates=cell.gates) for name in ("w", "u", "b") if shapes.get(name, ())[-1:] == u[1:]}
-            axes |= {"x": Axes(time=1)} if len(shapes.get("x", ())) == 3 else {}
-    return axes
 
 
 def close(a: NDArray[Any], b: NDArray[Any], rtol: float = 1e-5) -> bool:
@@ -104,7 +74,8 @@ def _factor(got: NDArray[Any], right: NDArray[Any]) -> str:
     if abs(factor + 1) < 1e-5:
         return "the right gradient with the wrong sign"
     if abs(factor) < 0.9 and abs(1 / factor - round(1 / factor)) < 1e-4:
-        return f"the right gradient times a constant factor, {'-' * (factor < 0)}1/{abs(round(1 / factor))}"
+        sign = "-" if factor < 0 else ""
+        return f"the right gradient times a constant factor, {sign}1/{abs(round(1 / factor))}"
     if np.count_nonzero(right) > 1 or abs(factor - round(factor)) < 1e-5:  # any two single numbers have some ratio
         return f"the right gradient times a constant factor, {factor:.6g}"
     return ""

@@ -40,7 +40,20 @@ class Problem:
         y = "y (at every step)" if "y" in cell.states else "y"
         shapes = {y: (B, self.T, H) if flags.return_sequences else (B, H), **dict.fromkeys(cell.states, (B, H))}
         self.upstream = {name: SMALL * rng.standard_normal(shape) for name, shape in shapes.items()}
+        self.shrink_until_tame()
         self.outputs, self.gradients = self.right_answer(list(self.upstream.values()))
+
+    def shrink_until_tame(self) -> None:
+        """A cell with no squashing function, such as h = a * a, overflows within 24 steps unless it starts small."""
+        for _ in range(8):
+            if all(np.abs(y).max() < 1e4 for y in self.solve(self.cell, None, False)[0]):
+                return
+            self.inputs = {name: x / 2 for name, x in self.inputs.items()}
+
+    def arguments(self) -> list[NDArray[Any]]:
+        """Fresh copies of what an Op's forward takes."""
+        arguments = [x.copy() for x in self.inputs.values()]
+        return [*arguments, self.mask.copy()] if self.flags.masked else arguments
 
     def right_answer(self, upstream: Sequence[Any]) -> tuple[list[NDArray[Any]], dict[str, NDArray[Any]]]:
         """By autodiff if it can follow the cell's forward, and otherwise by finite differences."""

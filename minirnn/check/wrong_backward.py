@@ -75,15 +75,19 @@ class WrongBackward:
             v[a], v[b] = v[b], v[a]
 
         def slope(name: str) -> Array:
+            if name in slip["no_slope"]:
+                return 1
             is_tanh = name in ("g", "n", "h", "tanh_c")
-            y = (np.tanh if is_tanh else sigmoid)(v[name]) if name in slip["activated_twice"] else v[name]
-            return 1 if name in slip["no_slope"] else 1 - y * y if is_tanh else y * (1 - y)
+            activation = np.tanh if is_tanh else sigmoid
+            y = activation(v[name]) if name in slip["activated_twice"] else v[name]
+            return 1 - y * y if is_tanh else y * (1 - y)
 
         if isinstance(self.cell, cells.LSTM):
             dc = (0 if slip["dc_overwritten"] else dstate[1]) + dh * v["o"] * slope("tanh_c")
             gates = {"i": dc * v["g"], "f": dc * self.previous(t, 1, "f"), "g": dc * v["i"], "o": dh * v["tanh_c"]}
             da = {name: value * slope(name) for name, value in gates.items()}
-            return da, da, [0 * dh, dc if ("between" if t else "initial") in slip["no_forget"] else dc * v["f"]]
+            when = "between" if t else "initial"
+            return da, da, [0 * dh, dc if when in slip["no_forget"] else dc * v["f"]]
         if isinstance(self.cell, cells.GRU):
             dz = dh * (self.previous(t, 0, "z") - v["n"]) * (-1 if slip["update_sign"] else 1)
             da_n = dh * (1 - v["z"]) * slope("n")
@@ -139,7 +143,8 @@ class WrongBackward:
             "all": t >= 0,
             "none": t < 0,
         }
-        right = "all" if flags.return_sequences else "last" if flags.zero_last_output else "last valid"
+        right = "last" if flags.zero_last_output else "last valid"
         if flags.return_sequences:
+            right = "all"
             dy = dy[:, -1] if slip["last_dy_everywhere"] else dy.swapaxes(0, 1)
         return dy * steps[slip["dy_at"] or right] * (1 if "dy" in slip["unmasked"] else mask)

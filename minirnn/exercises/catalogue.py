@@ -67,7 +67,9 @@ class Exercise:
         hints = getattr(self.module, "HINTS", [])
         hints = [hints] if isinstance(hints, str) else list(hints)
         shown = [f"Hint {k} of {len(hints)}: {hint}" for k, hint in enumerate(hints[:count], 1)]
-        return Blocks([*shown, *["There are no more hints."] * (count > len(hints))])
+        if count > len(hints):
+            shown.append("There are no more hints.")
+        return Blocks(shown)
 
 
 @functools.cache

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from minirnn import ops
 from minirnn.check import diagnose, gradcheck
-from minirnn.check.patterns import Axes, close, guess_axes, pattern
+from minirnn.check.axes import hand_written_axes
+from minirnn.check.patterns import Axes, close, pattern
 from minirnn.exercises.rules import Refused, call_by_the_rules, stray_arrays
 from minirnn.ops.cell import Cell, Step
 from minirnn.tensor import Op, Tensor, grad
@@ -68,7 +69,7 @@ class Checker:
         outputs = as_tuple(right.forward(*inputs.values()))
         self._several(["forward"] * len(outputs), self.call(mine.forward, *inputs.values()), outputs, {})
         upstream = [self.normal(*np.shape(y)) for y in outputs]
-        axes = guess_axes({name: np.shape(x) for name, x in inputs.items()})
+        axes = hand_written_axes({name: np.asarray(x) for name, x in inputs.items()}, [*map(np.asarray, outputs)])
         gradients = self.call(mine.backward, *upstream)
         self._several([f"d{name}" for name in inputs], gradients, as_tuple(right.backward(*upstream)), axes)
         if diagnosis:

@@ -88,3 +88,27 @@ def test_a_random_forward_is_called_that():
 
     found = mr.diagnose(Noisy)
     assert not found.ok and found.mistake is None and "random" in found.evidence[0]
+
+
+def pointwise(function, slope):
+    class Pointwise(mr.Cell):
+        gates = ("g",)
+
+        def forward(self, step, h_prev):
+            a = step.affine(h_prev)
+            step.save(a=a)
+            return function(a)
+
+        def backward(self, step, dh):
+            return step.affine_backward(g=dh * slope(step.load("a")))
+
+    return Pointwise
+
+
+@pytest.mark.parametrize(
+    ("function", "slope"), [(lambda a: a * a, lambda a: 2 * a), (lambda a: 5 * a**3, lambda a: 15 * a * a)]
+)
+def test_a_right_cell_whose_state_can_overflow_passes(function, slope):
+    assert mr.diagnose(pointwise(function, slope), masked=True).ok
+    wrong = mr.diagnose(pointwise(function, lambda a: a))
+    assert not wrong.ok and wrong.mistake is None

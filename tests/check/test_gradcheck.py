@@ -224,3 +224,71 @@ def test_a_cell_or_a_misspelt_keyword_is_refused():
         mr.gradcheck(cells.LSTM, [X])
     with pytest.raises(TypeError, match="takes no 'length'"):
         mr.gradcheck(mr.layers.GRU(4, 2), {"x": SEQUENCES, "length": [1, 2]})
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("beside_a_pole", [1e-3, 1e-9])
+def test_one_wrong_sign_is_not_lost_among_far_larger_gradients(seed, beside_a_pole):
+    x = np.random.default_rng(seed).normal(size=3000)
+    x[:2] = 0.8, beside_a_pole
+    signs = np.where(np.arange(3000) == 0, -1, 1)
+    report = mr.gradcheck(op(lambda x: 1 / x, lambda x, dy: -signs * dy / x**2), [x], seed=seed)
+    assert report.status == "wrong" and report["x"].worst[0].position == (0,)
+    assert mr.gradcheck(op(lambda x: 1 / x, lambda x, dy: -dy / x**2), [x], seed=seed).status in ("ok", "round-off")
+
+
+@pytest.mark.parametrize("B", [2, 64, 512])
+@pytest.mark.parametrize("left_of_the_cut", [0, 0.5])
+def test_a_vanishing_gradient_that_is_cut_is_wrong_at_any_batch_size(B, left_of_the_cut):
+    decay = 0.5 ** np.arange(40)[::-1]
+    cut = np.where(np.arange(40) < 15, left_of_the_cut, 1) * decay
+    x = np.random.default_rng(B).normal(size=(B, 40))
+    assert mr.gradcheck(op(lambda x: x @ decay, lambda x, dy: np.outer(dy, cut)), [x]).status == "wrong"
+    assert mr.gradcheck(op(lambda x: x @ decay, lambda x, dy: np.outer(dy, decay)), [x]).status == "ok"
+
+
+@pytest.mark.parametrize("power", range(3, 16))
+def test_steps_that_jump_over_a_pole_or_over_waves_blame_nobody(power):
+    big, small = 10.0**power, 10.0**-power
+    x = np.random.default_rng(power).normal(size=5)
+    for fn in (lambda t: 1 / t, lambda t: t.abs().log(), lambda t: t**-2):
+        assert mr.gradcheck(fn, [np.array([0.9, 0.1, small, -small])]).status == "ok"
+    for fn, at in [(np.sin, big * x), (lambda t: np.sin(big * t), x), (lambda t: 1 / (t - 1), [1 + small])]:
+        assert mr.gradcheck(fn, [at]).status in ("ok", "kink", "round-off")
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward", "x"),
+    [(lambda x: 1 / x, lambda x, dy: dy / x**2, 1e-9), (np.sin, lambda x, dy: -dy * np.cos(x), 1e8)],
+)
+def test_nor_do_they_excuse_a_wrong_gradient(forward, backward, x):
+    assert mr.gradcheck(op(forward, backward), [np.array([x])]).status == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("order", "squash", "where"),
+    [("ifgo", np.tanh, "gate block g"), ("ifog", np.tanh, "gate block g"), ("ifog", np.sin, "gate block 4")],
+)
+def test_a_gate_is_named_only_if_forward_shows_the_order(order, squash, where):
+    doubled = op(lambda a: a, lambda a, dy: 2 * dy)
+
+    def step(x, h0, c0, w, u, b):
+        a = x @ w + h0 @ u + b
+        a = {gate: a[:, 2 * k : 2 * k + 2] for k, gate in enumerate(order)}
+        c = mr.sigmoid(a["f"]) * c0 + mr.sigmoid(a["i"]) * squash(doubled()(a["g"]))
+        return mr.sigmoid(a["o"]) * np.tanh(c), c
+
+    inputs = [RNG.normal(size=shape) for shape in [(3, 4), (3, 2), (3, 2), (4, 8), (2, 8), (8,)]]
+    assert mr.gradcheck(step, inputs)["w"].where == where
+
+
+@pytest.mark.parametrize("time", [0, 1])
+def test_the_time_axis_of_a_hand_written_op_is_not_assumed(time):
+    wrong_at_step_1 = op(lambda x: x, lambda x, dy: dy * np.array([1, 2, 1])[:, None])
+
+    def last_state(x, u):
+        x = wrong_at_step_1()(x if time == 1 else x.transpose(1, 0, 2))
+        return x.sum(axis=1) @ u
+
+    x = SEQUENCES if time == 1 else SEQUENCES.transpose(1, 0, 2)
+    assert mr.gradcheck(last_state, [x, SQUARE])["x"].where == "step 1"

@@ -1,0 +1,88 @@
+"""Working out which axis of an input is time, and which gate each block of a weight feeds."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minirnn import ops
+from minirnn.check.patterns import Axes, close
+from minirnn.ops import cells
+from minirnn.ops.cell import Cell
+from minirnn.ops.time_loop import Scan
+from minirnn.tensor import Tensor
+from minirnn.tensor.backward import history
+
+Arrays = Mapping[str, NDArray[Any]]
+CELLS_BY_GATE_COUNT: dict[int, type[Cell]] = {1: cells.RNN, 3: cells.GRU, 4: cells.LSTM}
+
+
+def axes_of(outputs: Sequence[Tensor], leaves: Mapping[str, Tensor]) -> dict[str, Axes]:
+    """Learn the axes from the scans in the graph. A hand-written op has none, so its numbers have to tell."""
+    scans = [node for node in history(outputs) if isinstance(node.op, Scan)]
+    if not scans:
+        return hand_written_axes({name: x.numpy() for name, x in leaves.items()}, [y.numpy() for y in outputs])
+    known: dict[Tensor, Axes] = {}
+    for node in scans:
+        assert isinstance(node.op, Scan)
+        x, w, u, b = node.inputs[:4]
+        known |= {weight: Axes(gates=node.op.cell.gates) for weight in (w, u, b) if weight is not None}
+        for leaf in leaves.values():  # x may have been reversed or projected on its way in
+            if leaf.ndim == 3 and leaf.shape[:2] == x.shape[:2]:
+                known[leaf] = Axes(time=0 if node.op.time_major else 1)
+    return {name: known.get(leaf, Axes()) for name, leaf in leaves.items()}
+
+
+def hand_written_axes(inputs: Arrays, outputs: Sequence[NDArray[Any]]) -> dict[str, Axes]:
+    """A `u` of shape (H, GH) has G gate blocks. They get names if the outputs show their order, and else numbers."""
+    axes = {name: Axes() for name in inputs}
+    u = inputs.get("u")
+    if u is None or u.ndim != 2 or not u.size or u.shape[1] / len(u) not in CELLS_BY_GATE_COUNT:
+        return axes
+    H, G = len(u), u.shape[1] // len(u)
+    others = [x for name, x in inputs.items() if name not in ("x", "w", "u", "b")]
+    states = [x for x in others if x.ndim == 2 and x.shape[1] == H and x.dtype.kind == "f"]
+
+    order = _order_of_gates(CELLS_BY_GATE_COUNT[G](), inputs, states, outputs)
+    for name in ("w", "u", "b"):
+        if name in inputs and inputs[name].shape[-1:] == (G * H,):
+            axes[name] = Axes(gates=order or tuple(str(k + 1) for k in range(G)))
+
+    if "x" in inputs and inputs["x"].ndim == 3:
+        batch_sizes = {len(state) for state in [*states, *outputs] if state.ndim == 2}
+        could_be_batch = [size in batch_sizes for size in inputs["x"].shape[:2]]
+        if order or could_be_batch == [True, False]:
+            axes["x"] = Axes(time=1)
+        elif could_be_batch == [False, True]:
+            axes["x"] = Axes(time=0)
+    return axes
+
+
+def with_blocks_in_order(inputs: Arrays, order: Sequence[int]) -> dict[str, NDArray[Any]]:
+    """Copies of w, u and b, whose block k is the original's block `order[k]`."""
+    blocks = {name: np.split(inputs[name], len(order), axis=-1) for name in ("w", "u", "b") if name in inputs}
+    return {name: np.concatenate([parts[k] for k in order], axis=-1) for name, parts in blocks.items()}
+
+
+def _order_of_gates(
+    cell: Cell, inputs: Arrays, states: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]
+) -> tuple[str, ...]:
+    """Run the library's cell with the blocks in every order. If just one order gives these outputs, that is it."""
+    matches = []
+    for order in itertools.permutations(range(len(cell.gates))):
+        try:
+            moved = with_blocks_in_order(inputs, order)
+            x = inputs["x"] if inputs["x"].ndim == 3 else inputs["x"][:, None]
+            ours = ops.scan(cell, x, states or None, moved["w"], moved["u"], moved.get("b"), return_sequences=True)
+        except (KeyError, IndexError, TypeError, ValueError):  # these are not that cell's inputs
+            return ()
+        if any(_share_a_row(y, z.numpy()) for y in outputs for z in ours):
+            matches.append(tuple(cell.gates[order.index(k)] for k in range(len(order))))
+    return matches[0] if len(matches) == 1 else ()
+
+
+def _share_a_row(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    """One row is enough, since a mask may have changed the others."""
+    return a.shape == b.shape and any(map(close, a, b))
