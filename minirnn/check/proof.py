@@ -5,23 +5,22 @@ states s, because ds is by definition the loss's slope in s. Backward is right i
 it returns equals the slope of L. A matrix product is a boundary: what comes out of it is a fresh
 symbol, and what goes into it is one more term of L. The products and the loop over time are the
 scan's, the same for every cell, and are not part of the proof.
+
+Each verdict has its own evidence. "Proved" needs algebra (identities.py) in every case (cases.py).
+"Refuted" needs numbers at which the two differ (witness.py). With neither, a claim is undecided.
 """
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-import numpy as np
-
+from minirnn.check.time_limit import OutOfTime, limited_to
 from minirnn.display import Block, Code, Headline, Report
 from minirnn.fuse.record import Layout, Recording, record
 from minirnn.fuse.values import Value, as_number, behind
 from minirnn.ops.cell import Cell
 from minirnn.ops.recurrent import check_cell
-
-MOST_CASES = 256
 
 
 @dataclass
@@ -34,6 +33,7 @@ class Claim:
     given: Any = 0
     derivative: Any = 0
     missing: Any = 0
+    witness: dict[str, float] = field(default_factory=dict)  # those numbers, by the name of each input
 
 
 @dataclass(repr=False)
@@ -45,6 +45,7 @@ class Proof(Report):
     backward: list[tuple[Any, Any]]
     claims: list[Claim] = field(default_factory=list)
     cases: int = 0
+    _stopped: str = ""  # why the work was cut short, if it was
 
     @property
     def ok(self) -> bool:
@@ -86,45 +87,82 @@ class Proof(Report):
             return Headline(f"Proved: {self.cell}.backward gives the derivative for {names}{cases}.", "good")
         if wrong := [claim.name for claim in self.claims if claim.refuted]:
             return Headline(f"Refuted: {self.cell}.backward is not the derivative for {', '.join(wrong)}.", "bad")
-        return Headline(f"Undecided: SymPy found neither a proof for {self.cell} nor a counterexample.", "unsure")
+        found = f"SymPy found neither a proof for {self.cell} nor a counterexample{self._stopped}"
+        return Headline(f"Undecided: {found}. mr.gradcheck can test it on numbers.", "unsure")
 
     def _sections(self) -> Iterator[tuple[str, list[tuple[Any, Any]]]]:
         yield "Forward, with p = x w + b, and q the recurrent product of the old state (or of s) and u:", self.forward
         yield "Backward, with m for what comes back through a product, dq uᵀ:", self.backward
-        failures: dict[tuple[Any, ...], list[str]] = {}
-        for claim in (claim for claim in self.claims if not claim.proved):
-            failures.setdefault((claim.given, claim.derivative, claim.missing), []).append(claim.name)
-        for terms, names in failures.items():
-            labels = ("backward gives", "the derivative", "missing")
-            yield f"For {' and '.join(names)}:", list(zip(labels, terms, strict=True))
+        failures: dict[tuple[Any, ...], list[Claim]] = {}
+        for claim in self.claims:
+            if claim.missing != 0:
+                failures.setdefault((claim.given, claim.derivative, claim.missing), []).append(claim)
+        for terms, claims in failures.items():
+            title = f"For {' and '.join(claim.name for claim in claims)}"
+            if not claims[0].refuted:
+                title += ", in a case that may never arise, or with a difference that may be 0"
+            elif self.cases > 1 and claims[0].witness:
+                point = ", ".join(f"{name} = {number:.7g}" for name, number in claims[0].witness.items())
+                title += f", in the case that includes {point}"
+            yield f"{title}:", list(zip(("backward gives", "the derivative", "missing"), terms, strict=True))
 
 
-def prove(cell: Cell | type[Cell]) -> Proof:
-    """Run a cell's own forward and backward on symbols, and prove that the one is the derivative of the other."""
-    from minirnn.check.symbols import cases, sympy, tidy
+def prove(cell: Cell | type[Cell], *, time_limit: float = 15) -> Proof:
+    """Run a cell's own forward and backward on symbols, and prove that the one is the derivative of the other.
 
+    What is not settled after `time_limit` seconds is undecided.
+    """
+    from minirnn.check.identities import simplest
+
+    if not time_limit > 0:
+        raise ValueError(f"prove: time_limit is {time_limit}, but must be a number of seconds above 0.")
     instance = cell() if isinstance(cell, type) and issubclass(cell, Cell) else cell
     check_cell(instance)
     recording = record(instance, Layout(outputs=0), "proved")
     symbols = _symbols(recording)
-    forward, backward = _equations(recording, symbols)
-    claims: dict[str, Claim] = {}
-    for count, case in enumerate(cases(), 1):
-        if count > MOST_CASES:
-            raise ValueError(
-                f"prove: {type(instance).__name__} branches into over {MOST_CASES} cases. Use mr.gradcheck."
-            )
-        for name, given, derivative, short in _claims(recording, symbols, case):
-            if claims.setdefault(name, Claim(name)).refuted:
+    proof = Proof(type(instance).__name__, [], [], [Claim(name, proved=False) for name, _, _ in _results(recording)])
+    try:
+        with limited_to(time_limit):
+            equations = _equations(recording, symbols)
+            str(equations)  # a formula can be quick to build and endless to print, so try that within the limit
+            proof.forward, proof.backward = equations
+            short_names = _settle(proof, recording, symbols)
+            for claim in proof.claims:
+                if claim.missing != 0:
+                    terms = claim.given, claim.derivative, claim.missing
+                    claim.given, claim.derivative, claim.missing = (simplest(t, short_names[claim.name]) for t in terms)
+    except OutOfTime:
+        proof._stopped = f" within time_limit={time_limit:g} seconds"
+    except (RecursionError, OverflowError):
+        proof._stopped = ", as its formulas or numbers are too large"
+    return proof
+
+
+def _settle(proof: Proof, recording: Recording, symbols: dict[Value, Any]) -> dict[str, Any]:
+    """Fill in the claims. Return, for each one that is not proved, the short names for reading its terms."""
+    from minirnn.check.cases import cases
+    from minirnn.check.identities import is_zero, is_zero_as_written
+    from minirnn.check.witness import find_witness
+
+    claims, short_names = {claim.name: claim for claim in proof.claims}, {}
+    for case in cases():
+        results = list(_claims(recording, symbols, case))
+        proof.cases += bool(results)
+        zeros = set()  # dp and dq are often one formula, which need not be proved twice
+        for name, given, derivative, short in results:
+            claim, missing = claims[name], derivative - given
+            if claim.refuted or missing in zeros or is_zero_as_written(missing):
                 continue
-            missing = sympy.expand((derivative - given).xreplace(short))
-            if missing == 0:
+            witness = find_witness(given, derivative, case.bounds)
+            if witness is None and is_zero(missing):
+                zeros.add(missing)
                 continue
-            refuted = _counterexample(derivative - given, case.bounds)
-            if refuted or sympy.simplify((derivative - given).rewrite(sympy.exp)) != 0:
-                terms = given.xreplace(short), derivative.xreplace(short), missing
-                claims[name] = Claim(name, False, refuted, *map(tidy, terms))
-    return Proof(type(instance).__name__, forward, backward, list(claims.values()), count)
+            claim.given, claim.derivative, claim.missing, short_names[name] = given, derivative, missing, short
+            if witness is not None:
+                claim.refuted, claim.witness = True, witness
+    for claim in proof.claims:
+        claim.proved = proof.cases > 0 and claim.missing == 0
+    return short_names
 
 
 def _symbols(recording: Recording) -> dict[Value, Any]:
@@ -195,34 +233,16 @@ def _claims(recording: Recording, symbols: dict[Value, Any], case: Any) -> Itera
     loss = sum(known[ds] * case.evaluate(s, known) for s, ds in zip(recording.new_state, recording.dnext, strict=True))
     for k, product in enumerate(recording.products):
         loss += by_source.get(("dh", k), sympy.Symbol(f"m_{k}")) * case.evaluate(product.h, known)
+    if loss is sympy.nan:  # forward has no value in this case, so there is nothing to claim
+        return
     for value, (kind, which) in recording.inputs.items():
         if kind == "saved":
             known[value] = case.evaluate(as_number(recording.saved[which]), known)
 
     named = {term: symbols[value] for value, term in known.items() if value in symbols}
-    short = {term: symbol for term, symbol in named.items() if isinstance(term, sympy.Function)}
     for name, source, value in _results(recording):
         derivative = sympy.diff(loss, by_source[source]) if source in by_source else sympy.S.Zero
-        yield name, case.evaluate(value, known), derivative, short
-
-
-def _counterexample(residual: Any, bounds: dict[Any, tuple[Any, Any]]) -> bool:
-    """Look for numbers, within the case's bounds, at which the residual is not zero."""
-    from minirnn.check.symbols import sympy
-
-    terms = [term.rewrite(sympy.exp) for term in (residual, *bounds)]
-    variables = sorted(set().union(*[term.free_symbols for term in terms]), key=str)
-    function, rng = sympy.lambdify(variables, terms, "mpmath", dummify=True), np.random.default_rng(0)
-    mpmath = sympy.external.import_module("mpmath")
-    with mpmath.workdps(50):
-        for scale, _ in itertools.product((1, 5, 50), range(40)):
-            value, *quantities = function(*map(mpmath.mpf, scale * rng.standard_normal(len(variables))))
-            if any(getattr(number, "imag", 0) for number in (value, *quantities)):
-                continue
-            inside = all(float(a) < q < float(b) for q, (a, b) in zip(quantities, bounds.values(), strict=True))
-            if inside and abs(value) > 1e-12:
-                return True
-    return False
+        yield name, case.evaluate(value, known), derivative, named
 
 
 def _latex_name(name: str) -> str:

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -21,6 +20,31 @@ class sigma(sympy.Function):  # type: ignore[name-defined,misc]
     def _eval_rewrite_as_exp(self, a: Any, **_: Any) -> Any:
         return 1 / (1 + sympy.exp(-a))
 
+    def _eval_is_extended_positive(self) -> bool:
+        return True
+
+    def _eval_is_finite(self) -> bool:
+        return True
+
+    def _eval_evalf(self, precision: int) -> Any:
+        return self.rewrite(sympy.exp)._eval_evalf(precision) if self.is_number else None
+
+
+class rounded(sympy.Function):  # type: ignore[name-defined,misc]
+    """A positive constant, such as 1.4142135623730951, whose last digits are round-off. It too stays in one piece."""
+
+    is_positive = True
+
+    def _eval_evalf(self, precision: int) -> Any:
+        return self.args[0]._eval_evalf(precision)
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{float(self):.12g}"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        digits = printer._print(sympy.Float(self.args[0], 12))
+        return digits if exp is None else rf"\left({digits}\right)^{{{exp}}}"
+
 
 SMOOTH: dict[str, Any] = {
     "add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv,
@@ -34,86 +58,20 @@ BRANCHING: dict[str, Any] = {
 }  # fmt: skip
 
 
-def exact(number: float) -> Any:
-    """0.1 as 1/10, so that a constant's last binary digit can't spoil a proof."""
+def constant(number: float) -> Any:
+    """0.1 as 1/10 and 0.333... as 1/3, since that is what was meant. Any other number is marked as `rounded`."""
     if not math.isfinite(number):
         return sympy.Float(number)
-    simple = Fraction(number).limit_denominator(10**6)
-    return sympy.Rational(simple if math.isclose(simple, number, rel_tol=1e-14) else f"{number:.14e}")
+    for simple in Fraction(number).limit_denominator(1000), Fraction(f"{number:.6e}"):
+        if math.isclose(simple, number, rel_tol=1e-14):
+            return sympy.Rational(simple)
+    size = rounded(sympy.Rational(abs(number)))
+    return size if number > 0 else -size
 
 
 def written(value: Value, symbols: dict[Value, Any]) -> Any:
     """`value` as a formula to read, in terms of the nearest values that have symbols."""
     if value.op == "constant":
-        return exact(value.number)
+        return constant(value.number)
     args = [symbols[arg] if arg in symbols else written(arg, symbols) for arg in value.args]
     return (SMOOTH | BRANCHING)[value.op](*args) if args else symbols[value]
-
-
-def tidy(term: Any) -> Any:
-    """Factorise, and write f (1 - f) where SymPy would write -f (f - 1)."""
-    number, factors = sympy.factor(term).as_coeff_mul()
-    turned = [-part if part.is_Add and part.as_coeff_Add()[0] < 0 else part for part in factors]
-    sign = (-1) ** sum(new != old for new, old in zip(turned, factors, strict=True))
-    return sympy.Mul(*turned, sign * number)
-
-
-class Case:
-    """One way for every max, clip and `where` to fall. Within it, the step is smooth and can be differentiated.
-
-    A tie has no derivative, so only strict inequalities are cases.
-    """
-
-    def __init__(self, choices: list[bool]) -> None:
-        self.choices, self.made = choices, 0
-        self.bounds: dict[Any, tuple[Any, Any]] = {}  # the open interval that each compared quantity is known to lie in
-
-    def evaluate(self, value: Value, known: dict[Value, Any]) -> Any:
-        if value not in known:
-            args = [self.evaluate(arg, known) for arg in value.args]
-            known[value] = exact(value.number) if value.op == "constant" else self.apply(value.op, *args)
-        return known[value]
-
-    def apply(self, op: str, *args: Any) -> Any:
-        if op in SMOOTH:
-            return SMOOTH[op](*args)
-        if op == "where":
-            return args[1] if args[0] else args[2]
-        if op in ("and", "or", "not"):
-            return bool(BRANCHING[op](*args))
-        if op in ("equal", "not_equal"):
-            return (sympy.expand(args[0] - args[1]) == 0) == (op == "equal")
-        sign = self.sign(args[0] - args[1] if len(args) == 2 else args[0])
-        if op in ("maximum", "minimum"):
-            return args[0] if (sign > 0) == (op == "maximum") else args[1]
-        if op in ("absolute", "sign"):
-            return sign * (args[0] if op == "absolute" else sympy.S.One)
-        return bool(BRANCHING[op](sign, 0))
-
-    def sign(self, expression: Any) -> int:
-        """The sign of `expression` in this case. If earlier choices leave it open, that is the next choice."""
-        constant, rest = sympy.expand(expression, deep=False).as_coeff_Add()
-        if rest == 0 or not constant.is_finite:
-            return int(sympy.sign(constant))
-        scale, quantity = rest.primitive()
-        if quantity.could_extract_minus_sign():
-            scale, quantity = -scale, -quantity
-        threshold, (low, high) = -constant / scale, self.bounds.get(quantity, (-sympy.oo, sympy.oo))
-        if low < threshold < high:
-            self.choices += [True] * (self.made == len(self.choices))
-            low, high = (threshold, high) if self.choices[self.made] else (low, threshold)
-            self.made += 1
-            self.bounds[quantity] = low, high
-        return 1 if (low >= threshold) == (scale > 0) else -1
-
-
-def cases() -> Iterator[Case]:
-    """Yield every case. Evaluating one reveals the choices that lead to the next."""
-    choices: list[bool] = []
-    while True:
-        yield Case(choices)
-        while choices and not choices[-1]:
-            choices.pop()
-        if not choices:
-            return
-        choices[-1] = False
