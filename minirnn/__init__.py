@@ -10,22 +10,23 @@ from minirnn.tensor import Op, Tensor, grad, manual_seed, no_grad
 
 if TYPE_CHECKING:
     from minirnn import check, exercises, explain, fuse, interop, train
-    from minirnn.check import assert_gradients, detect_anomaly, diagnose, gradcheck, prove
+    from minirnn.check import assert_gradients, debug, detect_anomaly, diagnose, gradcheck, prove
     from minirnn.explain import trace
     from minirnn.fuse import fused
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "Cell", "Op", "Step", "Tensor", "assert_gradients", "check", "detect_anomaly", "diagnose", "exercises", "explain",
-    "fuse", "fused", "grad", "gradcheck", "interop", "layers", "manual_seed", "no_grad", "ops", "prove", "sigmoid",
-    "trace", "train",
+    "Cell", "Op", "Step", "Tensor", "assert_gradients", "check", "debug", "detect_anomaly", "diagnose", "exercises",
+    "explain", "fuse", "fused", "grad", "gradcheck", "interop", "layers", "manual_seed", "no_grad", "ops", "prove",
+    "sigmoid", "trace", "train",
 ]  # fmt: skip
 
 # Everything outside the core is imported on first use, so that `import minirnn` loads only NumPy.
 _PACKAGES = ("check", "exercises", "explain", "fuse", "interop", "train")
 _FUNCTIONS = {
     "assert_gradients": "check",
+    "debug": "check",
     "detect_anomaly": "check",
     "diagnose": "check",
     "gradcheck": "check",

@@ -4,6 +4,7 @@ A report is a list of blocks. Every string in one is escaped on the way out, sin
 """
 
 import io
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -37,7 +38,21 @@ class Code:
     text: str
 
 
-Block: TypeAlias = str | Headline | Table | Code
+@dataclass
+class Source:
+    """Numbered lines of code, of which one may be marked."""
+
+    lines: Sequence[tuple[int, str]]
+    marked: int | None = None
+
+    def rows(self) -> Iterator[tuple[str, bool]]:
+        """Each line as it is shown, and whether it is the marked one."""
+        texts = textwrap.dedent("\n".join(text.expandtabs(4) for _, text in self.lines)).split("\n")
+        for (number, _), text in zip(self.lines, texts, strict=False):
+            yield f"{'>' if number == self.marked else ' '} {number:3}  {text}", number == self.marked
+
+
+Block: TypeAlias = str | Headline | Table | Code | Source
 
 
 class Report:
@@ -86,6 +101,9 @@ def _rich(block: Block) -> rich.console.RenderableType:
         for row in block.rows:
             table.add_row(*map(text, row))
         return rich.console.Group(text(f"\n{block.title}" if block.title else "", "italic"), table, text(""))
+    if isinstance(block, Source):
+        rows = [text(row, "bold red" if marked else "") for row, marked in block.rows()]
+        return rich.console.Group(text(""), *rows, text(""))
     return text(block.text if isinstance(block, Code) else block)
 
 
@@ -101,6 +119,10 @@ def _html(block: Block) -> str:
         rows = "".join(f"<tr>{cells('td', row)}</tr>" for row in block.rows)
         head = f"<thead><tr>{cells('th', block.header)}</tr></thead>"
         return f'{title}<table style="margin-left:0">{head}<tbody>{rows}</tbody></table>'
+    if isinstance(block, Source):
+        mark = ' style="background:rgba(229,72,77,.22);font-weight:bold"'
+        lines = [f"<div{mark if marked else ''}>{escape(printable(row))}</div>" for row, marked in block.rows()]
+        return f'<pre style="white-space:pre;overflow-x:auto">{"".join(lines)}</pre>'
     if isinstance(block, Code):
         return f"<pre>{escape(printable(block.text))}</pre>"
     return f"<p>{escape(printable(block))}</p>"

@@ -3,6 +3,9 @@
 import io
 import re
 import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.console import Console
 
@@ -20,3 +23,27 @@ def console(stderr: bool = False) -> Console:
 def printable(text: object) -> str:
     """Spell out the control characters in a user's text, so that it can't move the cursor or recolour the screen."""
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode("ascii"), str(text))
+
+
+@contextmanager
+def stages(title: str, names: Sequence[str], patience: float = 1.0) -> Iterator[Callable[[str], None]]:
+    """A bar for work in named stages, which appears after `patience` seconds and is wiped at the end.
+
+    It is one line that is written over, since Jupyter shows that too, and rich's live bar needs widgets there.
+    """
+    stream, start, width = sys.stderr, time.monotonic(), 0
+    watched = "ipykernel" in sys.modules or (stream is not None and stream.isatty())
+
+    def announce(name: str) -> None:
+        nonlocal width
+        if watched and time.monotonic() - start >= patience:
+            done = 4 * names.index(name)
+            line = f"{title} [{'#' * done}{'.' * (4 * len(names) - done)}] {name}"
+            print(f"\r{line:{width}}", end="", file=stream, flush=True)
+            width = max(width, len(line))
+
+    try:
+        yield announce
+    finally:
+        if width:
+            print(f"\r{'':{width}}\r", end="", file=stream, flush=True)

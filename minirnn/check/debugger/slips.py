@@ -1,0 +1,77 @@
+"""A Slip is a fault that has been placed. This file also has the phrases that describe one."""
+
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from minirnn.check.debugger.events import Event, ancestors, in_order
+from minirnn.check.debugger.facts import Fact, same_factor
+from minirnn.check.debugger.rewriting import Site
+from minirnn.check.debugger.truth import Floats, Use
+
+
+@dataclass
+class Slip:
+    site: Site | None
+    step: int | None
+    message: str
+    undoes: Site | None = None  # the forward line
+    got: Floats | None = None
+    true: Floats | None = None
+    also: list["Slip"] = field(default_factory=list)  # other places where the same fault may lie
+    truncates: bool = False  # it stops the gradient on purpose
+    cut: list[Use] = field(default_factory=list)  # where it does, if the rest can be checked against that
+
+
+def slip_at(event: Event, message: str, true: Floats | None = None, undoes: Site | None = None) -> Slip:
+    placed = with_site(event)
+    return Slip(placed.site, placed.step, message, undoes, None if true is None else event.value, true)
+
+
+def with_site(event: Event) -> Event:
+    """`event` if it has a line in the learner's code, and otherwise the latest thing behind it that has."""
+    behind = [e for e in in_order(ancestors([event], lambda e: e.site is None)) if e.site]
+    return behind[-1] if behind else event
+
+
+def maker_of(facts: list[Fact]) -> Site | None:
+    """The forward line that made the value whose gradient this is. That is the next line to undo."""
+    if not facts:
+        return None
+    site = with_site(main(facts).variable.event).context.sites
+    return site[-1] if site else None
+
+
+def main(facts: list[Fact]) -> Fact:
+    """In a = p + q all three have one gradient. Prefer the one that has a name, and is a whole gradient."""
+    return max(facts, key=lambda f: (not f.missing, bool(f.variable.event.name), f.variable.event.time))
+
+
+def name_of(event: Event) -> str:
+    """A forward value, in the learner's words."""
+    while not (event.name or event.site) and (named := [child for child in event.children if child.name]):
+        event = named[0]
+    return f"`{event.label}`" if event.name or event.site else "a starting value"
+
+
+def described(event: Event) -> str:
+    """Such as "`h[t]` (line 12, step 3)"."""
+    details = []
+    if event.site:
+        details.append(f"line {event.site.line}")
+    if event.step is not None:
+        details.append(f"step {event.step}")
+    return f"{name_of(event)} ({', '.join(details)})" if details else name_of(event)
+
+
+def as_gradient(fact: Fact) -> str:
+    whose = f"the gradient of {described(fact.variable.event)}"
+    return f"a share of {whose}" if fact.missing else whose
+
+
+def times(factor: float) -> str:
+    """How a value differs from the true gradient."""
+    if same_factor(factor, -1):
+        return "has the wrong sign"
+    fraction = Fraction(factor).limit_denominator(10_000)
+    is_simple = same_factor(float(fraction), factor) and 1 in (abs(fraction.numerator), fraction.denominator)
+    return f"is {fraction if is_simple else format(factor, '.6g')} times what it should be"
