@@ -2,20 +2,22 @@
 
 The op is run on a few small problems. If its gradients are wrong, they are compared with those of
 a few hundred backward passes that are wrong on purpose. A mistake is named only if one of them
-gives the same numbers, for every gradient, on every problem.
+gives the same numbers, for every gradient, on every problem. Otherwise `mr.debug` looks for the line.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from minirnn.check.debugger import DebugReport, debug
+from minirnn.check.evidence import how_forward_differs, signs_of_clipping, where_backward_goes_wrong
+from minirnn.check.gradient_check import gradcheck
 from minirnn.check.mistakes import MISTAKES, ways_to_go_wrong
 from minirnn.check.op_under_test import BackwardResult, OpUnderTest
-from minirnn.check.patterns import Axes, close, pattern
-from minirnn.check.small_problems import SMALL, Problem, SequenceFlags, small_problems
+from minirnn.check.small_problems import Problem, SequenceFlags, same, small_problems
 from minirnn.check.wrong_backward import WrongBackward
 from minirnn.display import Block, Code, Headline, Report
 from minirnn.ops import cells
@@ -24,16 +26,21 @@ from minirnn.places import describe
 from minirnn.tensor.mode import switched
 
 LIKE = {"lstm": cells.LSTM, "gru": cells.GRU, "rnn": cells.RNN}
-RTOL = 2e-5  # an op may well work in float32
 
 
 @dataclass(repr=False)
 class Diagnosis(Report):
-    """`mistake` is a key of `MISTAKES`, or None if the op is right or no known mistake gives its numbers."""
+    """`mistake` is a key of `MISTAKES`, or None if the op is right or no known mistake gives its numbers.
+
+    `backward_ok` says whether backward is right for the op's own forward, and is None if that isn't known.
+    `debug_report` is what `mr.debug` found, if backward is wrong and its mistake has no name.
+    """
 
     ok: bool
     mistake: str | None = None
     evidence: list[str] = field(default_factory=list)
+    backward_ok: bool | None = None
+    debug_report: DebugReport | None = None
 
     @property
     def hint(self) -> str | None:
@@ -43,12 +50,18 @@ class Diagnosis(Report):
         return self.ok
 
     def blocks(self) -> list[Block]:
-        evidence: list[Block] = [Code(line) if "\n" in line else line for line in self.evidence]
         if self.ok:
-            return [Headline("Forward and backward are both right.", "good"), *evidence]
-        if self.mistake is None:
-            return [Headline("Something is wrong, and it matches no single known mistake.", "bad"), *evidence]
-        return [Headline(f"{self.mistake}: {MISTAKES[self.mistake].what}", "bad"), *evidence, f"Hint: {self.hint}"]
+            headline = Headline("Backward is right for this forward.", "good")
+        elif self.mistake is None:
+            headline = Headline("Something is wrong, and it matches no single known mistake.", "bad")
+        else:
+            headline = Headline(f"{self.mistake}: {MISTAKES[self.mistake].what}", "bad")
+        blocks: list[Block] = [headline, *[Code(line) if "\n" in line else line for line in self.evidence]]
+        if self.hint:
+            blocks.append(f"Hint: {self.hint}")
+        if self.debug_report is not None and not self.debug_report.ok:  # its problem may not bring the mistake out
+            blocks += ["mr.debug then followed backward line by line:", *self.debug_report.blocks()]
+        return blocks
 
 
 def diagnose(
@@ -56,12 +69,13 @@ def diagnose(
 ) -> Diagnosis:
     """Find the mistake in an `Op` that runs a whole batch-major sequence, or in a `Cell`.
 
-    like="lstm": forward takes `x, h0, c0, w, u, b` and returns `y, h, c`. This is the default for an Op.
+    like="lstm": forward takes `x, h0, c0, w, u, b` and returns `y, h, c`. These are also an Op's without `like`.
     like="gru" (reset-after, `b` is (2, 3H)) or "rnn" (tanh): `x, h0, w, u, b`, and returns `y, h`.
     masked: forward takes a (B, T) `mask` last. A masked step holds the state and outputs zero.
     go_backwards, return_sequences: for an op that builds those in.
 
-    Without `like`, a Cell that is none of the three is held against the derivative of its own forward.
+    With `like`, forward has to compute that cell. Without it, any other cell is held against the
+    derivative of its own forward. A mistake that has no name is handed over to `mr.debug`.
     """
     if like is not None and like not in LIKE:
         raise ValueError(f"diagnose: like must be one of {list(LIKE)}, got {like!r}.")
@@ -69,147 +83,130 @@ def diagnose(
     tested.check_signature(LIKE[like or "lstm"](), flags)
     with switched("recording", True), switched("observers", ()), np.errstate(all="ignore"):
         try:
-            cell = LIKE[like]() if like else _resembles(tested, flags)
-            found = _examine(tested, small_problems(cell, flags))
-            if found.mistake == "wrong-forward" and masked and not return_sequences:
-                other = _examine(tested, small_problems(cell, replace(flags, zero_last_output=True)))
-                found = found if other.mistake == "wrong-forward" else other
-            return found
+            cell = LIKE[like]() if like else _closest_cell(tested, flags)
+            problems = small_problems(cell, flags)
+            if masked and not return_sequences and _first_wrong_forward(tested, problems):
+                # At a masked last step, y may be zero or the last valid h. Both are in use.
+                others = small_problems(cell, replace(flags, zero_last_output=True))
+                problems = problems if _first_wrong_forward(tested, others) else others
+            return _examine(tested, problems, variants_allowed=like is None)
         except Exception as error:
             return Diagnosis(False, None, [describe(error)])
 
 
-def _resembles(tested: OpUnderTest, flags: SequenceFlags) -> Cell:
+def _closest_cell(tested: OpUnderTest, flags: SequenceFlags) -> Cell:
     if tested.cell is None:
         return cells.LSTM()
     for cell in (kind() for kind in LIKE.values()):
         shape = [(len(c.gates), len(c.states), len(c.vectors)) for c in (cell, tested.cell)]
-        if shape[0] == shape[1] and all(_same(tested.forward(p), p.outputs) for p in small_problems(cell, flags)):
+        if shape[0] == shape[1] and not _first_wrong_forward(tested, small_problems(cell, flags)):
             return cell
     return tested.cell
 
 
-def _examine(tested: OpUnderTest, problems: list[Problem]) -> Diagnosis:
-    for problem in problems:
-        if not _same(outputs := tested.forward(problem), problem.outputs):
-            if not all(np.array_equal(a, b, True) for a, b in zip(outputs, tested.forward(problem), strict=True)):
-                return Diagnosis(False, None, ["Forward gave two results for the same inputs. Is something random?"])
-            return _wrong_forward(problem, outputs)
+def _first_wrong_forward(tested: OpUnderTest, problems: Sequence[Problem]) -> Problem | None:
+    return next((problem for problem in problems if not same(tested.forward(problem), problem.outputs)), None)
 
-    seen = [tested.backward(problem) for problem in problems]
-    wrong = [
-        (problem, observed) for problem, observed in zip(problems, seen, strict=True) if not _right(problem, observed)
-    ]
-    overwritten = [line for observed in seen for line in observed.overwritten][:1]
-    clipping = list(itertools.islice(_clipping(tested, problems, seen), 1))
-    if not wrong and not (overwritten or clipping):
-        return Diagnosis(True, None, [f"Tried {', '.join(problem.label for problem in problems)}."])
+
+def _examine(tested: OpUnderTest, problems: list[Problem], variants_allowed: bool) -> Diagnosis:
+    problem = _first_wrong_forward(tested, problems)
+    if problem is None:
+        return _examine_backward(tested, problems)
+
+    outputs = tested.forward(problem)
+    if not all(np.array_equal(a, b, True) for a, b in zip(outputs, tested.forward(problem), strict=True)):
+        return Diagnosis(False, None, ["Forward gave two results for the same inputs. Is something random?"])
+    if not all(np.isfinite(y).all() for y in problem.outputs):
+        advice = "Give mr.gradcheck a layer made from this cell, and inputs that suit it."
+        return Diagnosis(False, None, [f"Forward gave NaN or infinity {problem.label}, on random inputs. {advice}"])
+
+    differences = list(how_forward_differs(problem, outputs))
+    if problem.flags.go_backwards and same(outputs, problem.solve(problem.cell, mask=problem.mask[:, ::-1])[0]):
+        differences.append("They are exactly the outputs for the mask read from its other end.")
+        return Diagnosis(False, "mask-not-reversed", differences)
+
+    # Another cell differs from the very first step. If that step is right and a later one isn't, the loop is at fault.
+    another_cell = problem.T == 1 and all(np.isfinite(y).all() for y in outputs)
+    own = _examine_against_own_forward(tested, problems)
+    if variants_allowed and another_cell:
+        opening = 'Forward is not the usual LSTM. If it was meant to be, pass like="lstm".'
+        return replace(own, evidence=[opening, *differences[1:], *own.evidence])
+    return replace(own, ok=False, mistake="wrong-forward", evidence=[*differences, *own.evidence])
+
+
+def _examine_backward(tested: OpUnderTest, problems: list[Problem]) -> Diagnosis:
+    """Forward gives the problems' outputs, so backward has to give their gradients."""
+    results = [tested.backward(problem) for problem in problems]
+    wrong = [k for k, problem in enumerate(problems) if not results[k].is_right(problem)]
+    overwritten, clipping = _side_effects(tested, problems, results)
+    evidence = [*overwritten, *clipping]
+    if not wrong and not evidence:
+        tried = f"Tried {', '.join(problem.label for problem in problems)}."
+        if problems[0].cell is not tested.cell:
+            tried = f"Forward is the usual {type(problems[0].cell).__name__}. {tried}"
+        return Diagnosis(True, None, [tried], backward_ok=True)
+
     if not wrong:
-        mutated = any(observed.upstream_mutated for observed in seen)
-        mistake = None if overwritten and (clipping or not mutated) else "upstream-mutated"
-        return Diagnosis(False, mistake if overwritten else "clipped-in-backward", overwritten + clipping)
+        if not overwritten:
+            return Diagnosis(False, "clipped-in-backward", evidence, backward_ok=False)
+        if not clipping and any(result.upstream_mutated for result in results):
+            return Diagnosis(False, "upstream-mutated", evidence, backward_ok=False)
+        return Diagnosis(False, None, evidence, backward_ok=False)
 
-    evidence = [*_first_wrong(tested, problems, *wrong[0]), *overwritten, *clipping]
-    named = set() if overwritten or clipping or problems[0].cell is tested.cell else _matching(problems, seen)
-    if len(named) != 1:
-        return Diagnosis(False, None, evidence)
-    return Diagnosis(False, named.pop(), [*evidence, "A backward with this one mistake gives exactly your numbers."])
+    first = wrong[0]
+    can_be_named = not evidence and problems[0].cell is not tested.cell
+    named = _mistakes_that_match(problems, results) if can_be_named else set()
+    evidence = [*where_backward_goes_wrong(tested, problems, problems[first], results[first]), *evidence]
+    if len(named) == 1:
+        evidence.append("A backward with this one mistake gives exactly your numbers.")
+        return Diagnosis(False, named.pop(), evidence, backward_ok=False)
+    located = _hand_over(tested, problems, problems[first])
+    return Diagnosis(False, None, evidence, backward_ok=False, debug_report=located)
 
 
-def _matching(problems: Sequence[Problem], seen: Sequence[BackwardResult]) -> set[str]:
-    cases = sorted(zip(problems, seen, strict=True), key=lambda case: _right(*case))  # a wrong one rules out the most
+def _examine_against_own_forward(tested: OpUnderTest, problems: list[Problem]) -> Diagnosis:
+    """Forward isn't the cell that was expected. Backward may still be its derivative."""
+    right, wrong = "Backward is the derivative of this forward.", "Backward is not the derivative of this forward."
+    try:
+        if tested.cell is not None:
+            found = _examine_backward(tested, small_problems(tested.cell, problems[0].flags))
+            return replace(found, evidence=[right] if found.ok else [wrong, *found.evidence])
+        for problem in problems:
+            report = gradcheck(tested.op, problem.arguments(), directions=3)
+            if report.status == "wrong":
+                located = _hand_over(tested, problems, problem)
+                return Diagnosis(False, None, [wrong], backward_ok=False, debug_report=located)
+            if not report.ok:
+                return Diagnosis(False, None, [f"Backward could not be checked against this forward.\n{report}"])
+        overwritten, clipping = _side_effects(tested, problems, [tested.backward(problem) for problem in problems])
+    except Exception as error:
+        return Diagnosis(False, None, [f"Backward could not be checked against this forward. {describe(error)}"])
+    if overwritten or clipping:
+        return Diagnosis(False, None, [*overwritten, *clipping], backward_ok=False)
+    return Diagnosis(True, None, [right], backward_ok=True)
+
+
+def _side_effects(
+    tested: OpUnderTest, problems: Sequence[Problem], results: Sequence[BackwardResult]
+) -> tuple[list[str], list[str]]:
+    """At most one sentence on an argument that was written into, and one on clipping."""
+    overwritten = [line for result in results for line in result.overwritten]
+    return overwritten[:1], list(itertools.islice(signs_of_clipping(tested, problems, results), 1))
+
+
+def _mistakes_that_match(problems: Sequence[Problem], results: Sequence[BackwardResult]) -> set[str]:
+    # Wrong results come first, since they rule out the most.
+    cases = sorted(zip(results, problems, strict=True), key=lambda case: case[0].is_right(case[1]))
     return {
         mistake
         for mistake, slips in ways_to_go_wrong(problems[0].cell, problems[0].flags)
-        if all(_same(o.gradients.values(), WrongBackward(p, slips).gradients().values()) for p, o in cases)
+        if all(same(r.gradients.values(), WrongBackward(p, slips).gradients().values()) for r, p in cases)
     }
 
 
-def _clipping(tested: OpUnderTest, problems: Sequence[Problem], seen: Sequence[BackwardResult]) -> Iterator[str]:
-    """Backward is linear: scale the upstream gradients, and every result has to scale with them."""
-    for size, (problem, small) in itertools.product((1, 1e3, 1e9), list(zip(problems, seen, strict=True))[:2]):
-        large = tested.backward(problem, [dy * size / SMALL for dy in problem.upstream.values()])
-        for name, dx in large.gradients.items():
-            expected = small.gradients[name] * size / SMALL
-            if np.isfinite(expected).all() and not close(dx, expected, RTOL):
-                yield (
-                    f"Backward is not linear. Going by tiny upstream gradients, ones of size {size:,.0f} should give "
-                    f"d{name} a largest entry of {np.abs(expected).max():.4g}. It is {np.abs(dx).max():.4g}."
-                )
-
-
-def _first_wrong(
-    tested: OpUnderTest, problems: list[Problem], problem: Problem, observed: BackwardResult
-) -> Iterator[str]:
-    """Describe the simplest problem that goes wrong."""
-    if passed := [p.label for p in problems[: problems.index(problem)]]:
-        yield f"All gradients are right {' and '.join(passed)}."
-    axes = dict.fromkeys(problem.inputs, Axes()) | dict.fromkeys("wub", Axes(problem.cell.gates)) | {"x": Axes(time=1)}
-    wrong: dict[str, list[str]] = {}  # the gradients, by what is wrong with them
-    right = []
-    for name, expected in problem.gradients.items():
-        got = observed.gradients[name]
-        if close(got, expected, RTOL):
-            right.append(f"d{name}")
-        elif got.shape != expected.shape:
-            wrong.setdefault(f"shape {got.shape}, expected {expected.shape}", []).append(f"d{name}")
-        else:
-            bad = np.argwhere(~(np.abs(got - expected) <= RTOL * np.abs(expected).max())).tolist()
-            where = axes[name].where(bad, got.shape) if name != "x" or problem.T > 1 else ""
-            details = "; ".join(filter(None, [where, pattern(got, expected, axes[name])]))
-            wrong.setdefault(details, []).append(f"d{name}")
-    parts = [", ".join(names) + f" ({details})" * bool(details) for details, names in wrong.items()]
-    yield f"The gradient first goes wrong {problem.label}, in {' and '.join(parts)}."
-    if right:
-        yield f"Still right there: {', '.join(right)}."
-    if not problem.mask.all():
-        yield f"The mask's rows were {', '.join(''.join('01'[int(m)] for m in row) for row in problem.mask)}."
-
-    def alone(case: Problem, name: str) -> tuple[Any, Any]:
-        """The op's gradients and the right ones, for a loss that reads only this output."""
-        upstream = [dy * (other == name) for other, dy in case.upstream.items()]
-        return tested.backward(case, upstream).gradients.values(), case.right_answer(upstream)[1].values()
-
-    results = {name: [alone(case, name) for case in problems[:-1]] for name in problem.upstream}
-    for name, pairs in results.items():
-        if not any(dx.any() for got, _ in pairs for dx in got):
-            yield f"The gradient that backward is given for the output {name} has no effect on any result."
-    if harmless := [name for name, pairs in results.items() if problem.T < 24 and all(_same(*pair) for pair in pairs)]:
-        yield f"A loss that reads only {' or '.join(harmless)} would not show it."
-
-
-def _wrong_forward(problem: Problem, outputs: Sequence[Any]) -> Diagnosis:
-    got, expected = [np.shape(y) for y in outputs], [y.shape for y in problem.outputs]
-    if got != expected:
-        evidence = f"Forward returned shapes {got}. Expected {', '.join(problem.upstream)}, with shapes {expected}."
-        return Diagnosis(False, "wrong-forward", [evidence])
-    wrong = [
-        name for name, y, z in zip(problem.upstream, outputs, problem.outputs, strict=True) if not close(y, z, RTOL)
-    ]
-    found = Diagnosis(False, "wrong-forward", [f"The outputs first go wrong {problem.label}, in {', '.join(wrong)}."])
-
-    if problem.flags.go_backwards and _same(outputs, problem.solve(problem.cell, mask=problem.mask[:, ::-1])[0]):
-        found.mistake = "mask-not-reversed"
-        found.evidence.append("They are exactly the outputs for the mask read from its other end.")
-    elif wrong == ["y"] and problem.flags.return_sequences:
-        if close(outputs[0][:, ::-1], problem.outputs[0], RTOL):
-            found.evidence.append("y is reversed in time. Outputs stay in the order in which they were computed.")
-        elif close(
-            outputs[0] * problem.mask[:, :: -1 if problem.flags.go_backwards else 1, None], problem.outputs[0], RTOL
-        ):
-            found.evidence.append("y is wrong only at masked steps, which should output zero.")
-    gates = problem.cell.gates
-    for order in list(itertools.permutations(range(len(gates))))[1:] if problem.T == 1 else ():
-        moved = {n: np.concatenate(np.take(np.split(problem.inputs[n], len(gates), -1), order, 0), -1) for n in "wub"}
-        if _same(outputs, problem.solve(problem.cell, None, True, **moved)[0]):
-            read_as = ", ".join(gates[order.index(k)] for k in range(len(gates)))
-            found.evidence.append(f"Forward reads the gate blocks as {read_as}. Their order is {', '.join(gates)}.")
-    return found
-
-
-def _right(problem: Problem, observed: BackwardResult) -> bool:
-    return _same(observed.gradients.values(), problem.gradients.values())
-
-
-def _same(got: Any, expected: Any) -> bool:
-    return len(got) == len(expected) and all(close(a, b, RTOL) for a, b in zip(got, expected, strict=True))
+def _hand_over(tested: OpUnderTest, problems: Sequence[Problem], wrong: Problem) -> DebugReport:
+    if tested.cell is not None:
+        return debug(tested.cell)
+    if wrong.T == 1:  # over a single step, a value from the wrong step can't be recognised
+        wrong = problems[1]
+    return debug(tested.op, *wrong.arguments())

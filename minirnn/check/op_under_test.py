@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minirnn.check.small_problems import Problem, SequenceFlags
+from minirnn.check.small_problems import Problem, SequenceFlags, same
 from minirnn.ops.cell import Cell, Step
 from minirnn.ops.recurrent import check_cell
 from minirnn.tensor import Op
@@ -20,6 +20,9 @@ class BackwardResult:
     gradients: dict[str, NDArray[Any]] = field(default_factory=dict)
     overwritten: list[str] = field(default_factory=list)  # a sentence for each argument that was written into
     upstream_mutated: bool = False
+
+    def is_right(self, problem: Problem) -> bool:
+        return same(self.gradients.values(), problem.gradients.values())
 
     def compare(self, names: Sequence[str], before: Sequence[Any], after: Sequence[Any], upstream: bool) -> None:
         for name, a, b in zip(names, before, after, strict=False):

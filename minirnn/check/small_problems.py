@@ -4,7 +4,7 @@ Every size is different, so that a confused axis can't go unnoticed. Initial sta
 not zero, every output gets a random gradient, and masks have holes as well as padding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minirnn import ops
+from minirnn.check.patterns import close
 from minirnn.ops.cell import Cell
 from minirnn.tensor import Tensor, grad
 
 B, I, H = 3, 2, 7
 HOLES = np.array([[1, 1, 0, 1, 1], [1, 1, 1, 0, 0], [0, 1, 0, 1, 1]], bool)
+RTOL = 2e-5  # an op may well work in float32
 SMALL = 2.0**-20  # upstream gradients this small stay under any clipping threshold
 
 
@@ -100,3 +102,7 @@ def small_problems(cell: Cell, flags: SequenceFlags) -> list[Problem]:
     masks |= {"over 5 steps, some masked": HOLES} if flags.masked else {}
     masks["over 24 steps"] = np.ones((B, 24), bool)
     return [Problem(label, cell, flags, mask) for label, mask in masks.items()]
+
+
+def same(got: Collection[NDArray[Any]], expected: Collection[NDArray[Any]]) -> bool:
+    return len(got) == len(expected) and all(close(a, b, RTOL) for a, b in zip(got, expected, strict=True))

@@ -1,5 +1,6 @@
 """Exercises that grade themselves. These functions suit a notebook, and `minirnn exercises` a terminal."""
 
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +16,7 @@ from minirnn.files import PathLike
 
 __all__ = ["Checker", "Result", "check", "hint", "init", "names", "save", "show", "solution"]
 
-_hints_seen: dict[str, int] = {}
+_hints_seen: Counter[str] = Counter()
 
 
 def names() -> list[str]:
@@ -35,10 +36,11 @@ def check(name: PathLike, *answers: Any, folder: PathLike | None = None, seed: i
     if bool(answers) == (folder is not None):
         raise ValueError(f"check: pass either your answer, as in check({exercise.name!r}, MyAnswer), or folder=.")
     if folder is not None:
-        return grade_file(exercise, Folder(folder).file(exercise), seed)
+        return grade_file(exercise, Folder(folder).file(exercise), seed, hints_seen=_hints_seen[exercise.name])
     if not all(callable(answer) and hasattr(answer, "__name__") for answer in answers):
         raise TypeError("check: pass the functions and classes themselves, with no brackets after their names.")
-    return grade(exercise, lambda: SimpleNamespace(**{answer.__name__: answer for answer in answers}), seed)
+    namespace = SimpleNamespace(**{answer.__name__: answer for answer in answers})
+    return grade(exercise, lambda: namespace, seed, hints_seen=_hints_seen[exercise.name])
 
 
 def save(name: PathLike, *answers: Any, folder: PathLike) -> Result:
@@ -46,7 +48,7 @@ def save(name: PathLike, *answers: Any, folder: PathLike) -> Result:
     exercise = catalogue.find(name)
     text = exercise.preamble + "\n\n\n" + source_of(answers)
     file, backup = Folder(folder, create=True).store(exercise, text)
-    result = grade_file(exercise, file, None)
+    result = grade_file(exercise, file, None, hints_seen=_hints_seen[exercise.name])
     kept = f" The answer that was there is now {backup.name}." if backup else ""
     result.message = f"{result.message}\nSaved as {file}.{kept}".strip()
     return result
@@ -55,7 +57,7 @@ def save(name: PathLike, *answers: Any, folder: PathLike) -> Result:
 def hint(name: PathLike) -> Report:
     """One more hint each time."""
     exercise = catalogue.find(name)
-    _hints_seen[exercise.name] = _hints_seen.get(exercise.name, 0) + 1
+    _hints_seen[exercise.name] += 1
     return exercise.hints(_hints_seen[exercise.name])
 
 

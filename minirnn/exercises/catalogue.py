@@ -63,9 +63,17 @@ class Exercise:
         """The starter or the solution, without the task and the imports."""
         return version.removeprefix(self.preamble).strip()
 
-    def hints(self, count: int) -> Report:
+    @property
+    def all_hints(self) -> list[str]:
         hints = getattr(self.module, "HINTS", [])
-        hints = [hints] if isinstance(hints, str) else list(hints)
+        return [hints] if isinstance(hints, str) else list(hints)
+
+    def hints_before_feedback(self) -> int:
+        """In a "find the bug" exercise, the cause and the line are the answer, so they wait for the last hint."""
+        return len(self.all_hints) if self.name.startswith("bug_") else 0
+
+    def hints(self, count: int) -> Report:
+        hints = self.all_hints
         shown = [f"Hint {k} of {len(hints)}: {hint}" for k, hint in enumerate(hints[:count], 1)]
         if count > len(hints):
             shown.append("There are no more hints.")

@@ -1,7 +1,7 @@
 """What an exercise's `check(answer, test)` is given as `test`: fresh inputs, and ways to compare."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from minirnn import ops
 from minirnn.check import diagnose, gradcheck
 from minirnn.check.axes import hand_written_axes
+from minirnn.check.debugger import debug
 from minirnn.check.patterns import Axes, close, pattern
+from minirnn.exercises.feedback import cause, faulty_line
 from minirnn.exercises.rules import Refused, call_by_the_rules, stray_arrays
 from minirnn.ops.cell import Cell, Step
 from minirnn.tensor import Op, Tensor, grad
@@ -24,7 +26,7 @@ class Checker:
         self.rng, self._verifying = rng, verifying  # is the answer the exercise's own solution?
         self._points: dict[str, str] = {}  # what is wrong with each, or "" if nothing
         self._strays: set[str] = set()  # arrays that the answer reads from outside itself
-        self._diagnosis: Callable[[], Any] | None = None
+        self._feedback: Iterator[str] | None = None  # on the first wrong op or cell; worked out only when read
 
     def sizes(self, count: int) -> list[int]:
         """Small sizes, all different, so that a confused axis can't go unnoticed."""
@@ -60,25 +62,25 @@ class Checker:
         self._compare(name, got, expected, rtol, Axes())
 
     def op(self, answer: type[Op], solution: type[Op], inputs: Any, **diagnosis: Any) -> None:
-        """A point for forward and one for each gradient. With `like=...`, a wrong answer goes to `mr.diagnose`."""
+        """A point for forward and one for each gradient. With `like=...`, `mr.diagnose` names a mistake."""
         if not isinstance(inputs, Mapping):  # a list, in the order of forward's arguments
             names = [*inspect.signature(solution().forward).parameters, *map(str, range(len(inputs)))]
             inputs = dict(zip(names, inputs, strict=False))
         self._verify(solution, inputs)
-        right, mine = solution(), answer()
+        right, mine, wrong_before = solution(), answer(), self._wrong_points()
         outputs = as_tuple(right.forward(*inputs.values()))
         self._several(["forward"] * len(outputs), self.call(mine.forward, *inputs.values()), outputs, {})
         upstream = [self.normal(*np.shape(y)) for y in outputs]
         axes = hand_written_axes({name: np.asarray(x) for name, x in inputs.items()}, [*map(np.asarray, outputs)])
         gradients = self.call(mine.backward, *upstream)
         self._several([f"d{name}" for name in inputs], gradients, as_tuple(right.backward(*upstream)), axes)
-        if diagnosis:
-            self._diagnosis = lambda: diagnose(answer, **diagnosis)
+        if self._feedback is None and self._wrong_points() > wrong_before:
+            self._feedback = self._explain(answer, list(inputs.values()), diagnosis)
 
     def cell(self, answer: Cell, solution: Cell, like: str | None = None, explain: bool = True) -> None:
         """The same for a Cell, run over a masked sequence."""
         inputs = self.sequence(solution, masked=True)
-        mask = inputs.pop("mask")
+        mask, wrong_before = inputs.pop("mask"), self._wrong_points()
 
         def run(cell: Cell, *values: Tensor) -> tuple[Tensor, ...]:
             t = dict(zip(inputs, values, strict=True))
@@ -93,7 +95,26 @@ class Checker:
         got, expected = ([dx.data for dx in grad(outputs, leaves, upstream)] for outputs in (mine, right))
         axes = {name: Axes(gates=solution.gates) for name in "wub"}
         self._several([f"d{name}" for name in inputs], got, expected, axes)
-        self._diagnosis = (lambda: diagnose(answer, like, masked=True)) if explain else None
+        if explain and self._feedback is None and self._wrong_points() > wrong_before:
+            self._feedback = self._explain(answer, [], {"like": like, "masked": True})
+
+    def _wrong_points(self) -> set[str]:
+        return {name for name, fault in self._points.items() if fault}
+
+    def _explain(self, answer: type[Op] | Cell, arguments: Sequence[Any], options: dict[str, Any]) -> Iterator[str]:
+        """The cause, and then the line. The line takes longer, and the cause is kept if time runs out."""
+        mention_forward, report = bool(self._points.get("forward")), None
+        if options:
+            diagnosis = diagnose(answer, **options)
+            mention_forward, report = mention_forward and diagnosis.mistake is None, diagnosis.debug_report
+            yield from cause(diagnosis)
+        if mention_forward:
+            yield "Forward doesn't compute what the task asks for. Mend that first."
+        if report is None:
+            report = debug(answer, *arguments)
+        if mention_forward and report.ok:
+            yield "Backward is the derivative of this forward."
+        yield from faulty_line(report)
 
     def _verify(self, solution: Any, inputs: Mapping[str, Any]) -> None:
         if self._verifying and not (report := gradcheck(solution, inputs, directions=2)):

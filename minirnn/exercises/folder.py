@@ -67,6 +67,12 @@ class Folder:
         write_atomically(file, text.encode("utf-8"))
         return file, backup
 
+    def hints_seen(self, exercise: Exercise) -> int:
+        try:
+            return int(self.read()["hints"].get(exercise.name, 0))
+        except (OSError, ValueError):  # the answers can still be graded
+            return 0
+
     def next_hint(self, exercise: Exercise) -> int:
         state = self.read()
         count = state["hints"][exercise.name] = state["hints"].get(exercise.name, 0) + 1

@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import itertools
 import secrets
 import threading
 import traceback
@@ -21,6 +22,7 @@ from minirnn.tensor.mode import switched
 
 ROUNDS = 3
 SECONDS = 10.0
+FEEDBACK_SECONDS = 10.0
 
 
 @dataclass(repr=False)
@@ -42,15 +44,21 @@ class Result(Report):
         blocks: list[Block] = [Headline(f"{self.name}: {verdict[0]}", verdict[1])]
         if set(self.points.values()) - {"", "not reached"}:
             blocks.append(Table(["", "result"], [[name, fault or "right"] for name, fault in self.points.items()]))
-        blocks += [Code(self.message)] * bool(self.message)
-        return blocks + ["Your code printed:", Code(self.printed)] * bool(self.printed)
+        for indented, group in itertools.groupby(self.message.splitlines(), lambda line: line.startswith(" ")):
+            lines = list(group)
+            blocks += [Code("\n".join(lines))] if indented else lines
+        if self.printed:
+            blocks += ["Your code printed:", Code(self.printed)]
+        return blocks
 
 
 class OutOfTime(BaseException):
     """Not an Exception, so that a learner's `except Exception` lets it through."""
 
 
-def grade(exercise: Exercise, load: Callable[[], Any], seed: int | None, seconds: float = SECONDS) -> Result:
+def grade(
+    exercise: Exercise, load: Callable[[], Any], seed: int | None, seconds: float = SECONDS, hints_seen: int = 0
+) -> Result:
     """Grade what `load` returns. A point that the untouched starter gets too can be lost, but earns nothing."""
     seed = secrets.randbits(32) if seed is None else seed
     wanted, fault = _attempt(exercise, lambda: exercise.module, seed, 60, verifying=True)
@@ -58,7 +66,11 @@ def grade(exercise: Exercise, load: Callable[[], Any], seed: int | None, seconds
         raise ValueError(f"{exercise.path.name}: the exercise's own solution doesn't pass. {fault or wanted._points}")
     free, _ = _attempt(exercise, lambda: run_source(exercise.starter, "starter"), seed, seconds)
     with redirect_stdout(_FirstLines()) as printed, redirect_stderr(printed):
-        test, message = _attempt(exercise, load, seed, seconds, explain=True)
+        test, message = _attempt(exercise, load, seed, seconds)
+    if not message and test._feedback is not None:
+        needed = exercise.hints_before_feedback()
+        waiting = f"The cause and the line are shown after the last hint. You have seen {hints_seen} of {needed}."
+        message = waiting if hints_seen < needed else _read_in_time(test._feedback)
 
     points = {name: test._points.get(name, "not reached") for name in wanted._points}
     passed = not message and not any(points.values())
@@ -71,12 +83,7 @@ def grade(exercise: Exercise, load: Callable[[], Any], seed: int | None, seconds
 
 
 def _attempt(
-    exercise: Exercise,
-    load: Callable[[], Any],
-    seed: int,
-    seconds: float,
-    verifying: bool = False,
-    explain: bool = False,
+    exercise: Exercise, load: Callable[[], Any], seed: int, seconds: float, verifying: bool = False
 ) -> tuple[Checker, str]:
     """Run the checks a few times over. Return the points, and a message if there is more to say."""
     test = Checker(np.random.default_rng([seed, *exercise.name.encode()]), verifying)
@@ -86,15 +93,25 @@ def _attempt(
             answer = load()
             for _ in range(ROUNDS):
                 exercise.module.check(answer, test)
-            if explain and any(test._points.values()) and test._diagnosis:
-                with suppress(Exception):
-                    found = test._diagnosis()
-                    message = "" if found.ok else str(found)
     except Refused as error:
         test._points, message = {}, str(error)
     except (Exception, SystemExit, OutOfTime) as error:
         message = _explain(error, answer, seconds)
     return test, message
+
+
+def _read_in_time(feedback: Iterator[str]) -> str:
+    """As much as can be worked out. That runs the answer many more times, which must not affect its mark."""
+    lines = []
+    with (
+        redirect_stdout(_FirstLines()) as unread,
+        redirect_stderr(unread),
+        suppress(Exception, SystemExit, OutOfTime),
+        _time_limit(FEEDBACK_SECONDS),
+    ):
+        for line in feedback:
+            lines.append(line)
+    return "\n".join(lines)
 
 
 def _explain(error: BaseException, answer: Any, seconds: float) -> str:

@@ -11,26 +11,31 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from minirnn.exercises.catalogue import Exercise, name_of, read_source, run_source
-from minirnn.exercises.grading import SECONDS, Result, grade
+from minirnn.exercises.folder import Folder
+from minirnn.exercises.grading import FEEDBACK_SECONDS, SECONDS, Result, grade
 
 NOT_STARTED = "Not started."
 START_UP = 15  # seconds, on top of the limit, for starting Python and running the solution
 
 
-def grade_file(exercise: Exercise, file: Path, seed: int | None, seconds: float = SECONDS) -> Result:
+def grade_file(
+    exercise: Exercise, file: Path, seed: int | None, seconds: float = SECONDS, hints_seen: int = 0
+) -> Result:
+    """`hints_seen` counts those shown in a notebook. The file's folder keeps its own count."""
     try:
         if read_source(file) == exercise.starter:
             return Result(exercise.name, message=NOT_STARTED)
     except (OSError, ValueError) as error:
         return Result(exercise.name, message=str(error) if file.exists() else _missing(file))
 
+    hints_seen = max(hints_seen, Folder(file.parent).hints_seen(exercise))
     paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": paths, "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
     environment["PYTHONBREAKPOINT"] = "0"  # nobody is there to answer a forgotten breakpoint()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # The result comes back in a file, where nothing that the learner prints can get mixed into it.
         reply, quiet = Path(folder) / "reply.json", subprocess.DEVNULL
-        request = json.dumps([str(exercise.path), str(file.resolve()), seed, seconds, str(reply)])
+        request = json.dumps([str(exercise.path), str(file.resolve()), seed, seconds, hints_seen, str(reply)])
         command = [sys.executable, "-P", "-B", "-c", f"import {__name__} as p; p.work()", request]
         try:
             status = subprocess.run(
@@ -40,7 +45,7 @@ def grade_file(exercise: Exercise, file: Path, seed: int | None, seconds: float 
                 stdin=quiet,
                 stdout=quiet,
                 stderr=quiet,
-                timeout=seconds + START_UP,
+                timeout=seconds + FEEDBACK_SECONDS + START_UP,
             ).returncode
         except subprocess.TimeoutExpired:
             return Result(exercise.name, message=f"Still running after {seconds:g} seconds, so it was stopped.")
@@ -70,11 +75,13 @@ def grade_files(jobs: Iterable[tuple[Exercise, Path]], seed: int | None, seconds
 
 def work() -> None:
     """What the other process runs."""
-    exercise, file, seed, seconds, reply = json.loads(sys.argv[1])
+    exercise, file, seed, seconds, hints_seen, reply = json.loads(sys.argv[1])
     sys.path.append(str(Path(file).parent))
     answer: object
     try:
-        result = grade(Exercise(Path(exercise)), lambda: run_source(read_source(Path(file)), file), seed, seconds)
+        result = grade(
+            Exercise(Path(exercise)), lambda: run_source(read_source(Path(file)), file), seed, seconds, hints_seen
+        )
         answer = dataclasses.asdict(result)
     except ValueError as error:
         answer = str(error)

@@ -1,5 +1,6 @@
 """The diagnoser's parts. test_diagnosis_accuracy.py holds it against ops that were written separately."""
 
+import inspect
 import itertools
 
 import numpy as np
@@ -9,7 +10,9 @@ import minirnn as mr
 from minirnn.check.diagnosis import LIKE
 from minirnn.check.small_problems import SequenceFlags, small_problems
 from minirnn.check.wrong_backward import WrongBackward
+from minirnn.exercises.catalogue import run_source
 from tests.cells import ALL, Leaky
+from tests.check.learner_ops import GateLSTM, ListLSTM
 
 
 @pytest.mark.parametrize("like", LIKE)
@@ -61,7 +64,7 @@ def test_another_gate_order_in_forward_is_spelled_out():
             return mr.sigmoid(o) * np.tanh(c), c
 
     report = mr.diagnose(Mine, like="lstm")
-    assert report.mistake == "wrong-forward" and "as i, g, o, f" in report.evidence[-1]
+    assert report.mistake == "wrong-forward" and "as i, g, o, f" in report.evidence[1]
 
 
 @pytest.mark.parametrize("power", [2, 1])
@@ -112,3 +115,55 @@ def test_a_right_cell_whose_state_can_overflow_passes(function, slope):
     assert mr.diagnose(pointwise(function, slope), masked=True).ok
     wrong = mr.diagnose(pointwise(function, lambda a: a))
     assert not wrong.ok and wrong.mistake is None
+
+
+def test_a_cell_that_is_undefined_on_random_inputs_is_not_called_a_wrong_forward():
+    found = mr.diagnose(pointwise(np.sqrt, lambda a: 0.5 / np.sqrt(a)))
+    assert not found.ok and found.mistake is None and "NaN" in found.evidence[0]
+
+
+def edited(base, *edits):
+    source = "from tests.check.learner_ops import *\n" + inspect.getsource(base)
+    for edit in edits:
+        old, new = edit.split(" => ")
+        assert source.count(old) == 1
+        source = source.replace(old, new)
+    return getattr(run_source(source, "mine.py"), base.__name__)
+
+
+OTHER_ORDER = ["ai, af, ag, ao = => ai, ag, af, ao =", "[di, df, dg, do] => [di, dg, df, do]"]
+FORGET_BIAS = ["sigmoid(af) => sigmoid(af + 1)"]
+
+
+@pytest.mark.parametrize("variant", [OTHER_ORDER, FORGET_BIAS])
+def test_a_sound_variant_is_ok_unless_the_usual_cell_was_asked_for(variant):
+    op = edited(ListLSTM, *variant)
+    found = mr.diagnose(op, masked=True)
+    assert found.ok and found.backward_ok and found.mistake is None and "not the usual LSTM" in str(found)
+    asked = mr.diagnose(op, like="lstm", masked=True)
+    assert not asked.ok and asked.backward_ok and asked.mistake == "wrong-forward"
+
+
+@pytest.mark.parametrize("like", [None, "lstm"])
+def test_a_variant_with_a_bug_is_handed_over(like):
+    found = mr.diagnose(edited(ListLSTM, *OTHER_ORDER, "dc_t * g * i => dc_t * f * i"), like)
+    assert not found.ok and found.backward_ok is False and found.mistake == ("wrong-forward" if like else None)
+    assert "dc_t * f * i" in found.debug_report.findings[0].code and "dc_t * f * i" in str(found)
+
+
+def test_a_variant_that_clips_is_not_ok():
+    found = mr.diagnose(
+        edited(ListLSTM, *FORGET_BIAS, "dh_t = dh + dy[:, t] => dh_t = np.clip(dh + dy[:, t], -99, 99)")
+    )
+    assert not found.ok and "not linear" in str(found)
+
+
+def test_a_usual_step_in_a_faulty_loop_is_no_variant():
+    found = mr.diagnose(edited(ListLSTM, "x[:, t] @ w => x[:, 0] @ w"))
+    assert not found.ok and found.mistake == "wrong-forward"
+
+
+def test_a_mistake_with_no_name_is_handed_over():
+    found = mr.diagnose(edited(GateLSTM, "dc = dc + dh * o => dc = dc + dh * i"))
+    assert found.mistake is None and found.backward_ok is False
+    assert "dc = dc + dh * i" in found.debug_report.findings[0].code

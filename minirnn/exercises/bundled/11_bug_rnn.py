@@ -46,4 +46,4 @@ HINTS = [
 
 
 def check(answer, test):
-    test.op(answer.RNN, RNN, test.sequence(mr.ops.cells.RNN()))
+    test.op(answer.RNN, RNN, test.sequence(mr.ops.cells.RNN()), like="rnn")

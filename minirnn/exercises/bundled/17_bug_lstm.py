@@ -57,4 +57,4 @@ HINTS = [
 
 
 def check(answer, test):
-    test.op(answer.LSTM, LSTM, test.sequence(mr.ops.cells.LSTM()))
+    test.op(answer.LSTM, LSTM, test.sequence(mr.ops.cells.LSTM()), like="lstm")

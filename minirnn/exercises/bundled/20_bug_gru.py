@@ -45,4 +45,4 @@ HINTS = [
 
 
 def check(answer, test):
-    test.cell(answer.GRU(), GRU(), explain=False)
+    test.cell(answer.GRU(), GRU(), like="gru")

@@ -44,4 +44,4 @@ HINTS = [
 
 
 def check(answer, test):
-    test.op(answer.MaskedRNN, MaskedRNN, test.sequence(mr.ops.cells.RNN(), masked=True))
+    test.op(answer.MaskedRNN, MaskedRNN, test.sequence(mr.ops.cells.RNN(), masked=True), like="rnn", masked=True)

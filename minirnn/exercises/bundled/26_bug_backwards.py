@@ -44,4 +44,4 @@ HINTS = [
 
 
 def check(answer, test):
-    test.op(answer.BackwardsRNN, BackwardsRNN, test.sequence(mr.ops.cells.RNN()))
+    test.op(answer.BackwardsRNN, BackwardsRNN, test.sequence(mr.ops.cells.RNN()), like="rnn", go_backwards=True)
