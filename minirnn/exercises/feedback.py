@@ -21,4 +21,4 @@ def faulty_line(report: DebugReport) -> list[str]:
     finding = report.findings[0]
     if finding.code is None:
         return [finding.message]
-    return [finding.message, f"  at line {finding.line}: {finding.code}"]
+    return ["Backward first goes wrong here:", f"  at line {finding.line}: {finding.code}", finding.message]
