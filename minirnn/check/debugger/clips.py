@@ -11,6 +11,7 @@ from minirnn.check.debugger.rewriting import Site
 from minirnn.check.debugger.sums import scaling
 
 LARGEST_GUARD = 1e-4
+PRODUCTS = {"dot", "matmul", "outer"}  # a norm is never further back than the last of these
 SIZES = {"norm", "sqrt", "abs", "absolute"}
 
 
@@ -29,18 +30,14 @@ def clips(backward: list[Event], forward: set[Event]) -> dict[Site | ast.stmt, E
 
 
 def guards(events: list[Event]) -> dict[Site | ast.stmt, Event]:
-    """The additions such as `p + 1e-8` in front of a logarithm, which a gradient may fairly ignore."""
-    return {
-        event.site: event
-        for event in events
-        if event.site
-        and event.operation == "add"
-        and any(0 < constant <= LARGEST_GUARD for constant in event.constants)
-        and any(
-            child.operation == "log" or child.parents[-1] is event and child.operation == "truediv"
-            for child in event.children
-        )
-    }
+    """The additions such as `p + 1e-8` in front of a logarithm or under a division, which a gradient may ignore."""
+    found: dict[Site | ast.stmt, Event] = {}
+    for event in events:
+        is_tiny = event.operation == "add" and any(0 < constant <= LARGEST_GUARD for constant in event.constants)
+        readers = {child.operation for child in event.children if child.parents[-1] is event}
+        if event.site and is_tiny and readers & {"log", "truediv"}:
+            found[event.site] = event
+    return found
 
 
 def _shrinks_both_ways(event: Event) -> bool:
@@ -63,6 +60,6 @@ def _divides_by_own_size(event: Event, forward: set[Event]) -> bool:
     array, number = scaled[0], next(parent for parent in event.parents if parent is not scaled[0])
     while inner := scaling(array):
         array = inner[0]
-    behind = ancestors([number], lambda e: e not in forward and e.time > array.time - 0)
+    behind = ancestors([number], lambda e: e not in forward and (e.ids.size == 1 or e.operation not in PRODUCTS))
     measures = any(e.operation in SIZES or 0.5 in e.constants for e in behind)
-    return measures and any(np.array_equal(e.ids, array.ids) for e in behind | ancestors([number], lambda e: e not in forward and (e.ids.size == 1 or e.operation in {"pow", "mul", "square", "abs", "ravel", "flatten", "concatenate"})))  # fmt: skip
+    return measures and any(np.array_equal(e.ids, array.ids) for e in behind)

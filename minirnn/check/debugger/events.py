@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from minirnn.check.debugger.rewriting import Site
 
+ALIASES = ("name", "item")  # the operations that only give a value another name, or take it out of a list
 MOST_EVENTS, MOST_NUMBERS = 100_000, 60_000_000
 
 
@@ -71,6 +72,11 @@ class Event:
         return self.context.statement
 
     @property
+    def place(self) -> tuple[Any, ...]:
+        """Equal for the events of one round of one function."""
+        return self.context.sites[:-1], self.context.rounds
+
+    @property
     def step(self) -> int | None:
         steps = [round.step for round in self.context.rounds if round.step is not None]
         return steps[-1] if steps else None
@@ -79,7 +85,10 @@ class Event:
     def label(self) -> str:
         if self.name:
             return self.name
-        return self.site.text if self.site else "this value"
+        if self.site:
+            return self.site.text
+        named = [parent.name for parent in self.parents if parent.name]  # such as "dx[t]", for an array filled in
+        return named[-1].partition("[")[0] if named else "the result"
 
 
 class Memory:
@@ -105,7 +114,7 @@ class Memory:
             self.first_ids[len(self.makers)] = self.numbers
             ids = np.arange(self.numbers, self.numbers + np.size(value)).reshape(np.shape(value))
             self.numbers += ids.size
-        if details.get("operation") == "name":
+        if details.get("operation") in ALIASES:
             raw = parents[0].raw
         else:
             raw = value.copy() if isinstance(value, np.ndarray) else value

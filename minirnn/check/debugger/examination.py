@@ -1,5 +1,6 @@
 """One call of `debug`, from the first run to the verdict."""
 
+import re
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +12,7 @@ from minirnn.check.debugger.blame import first_slip
 from minirnn.check.debugger.events import Event, TooLarge, ancestors, in_order
 from minirnn.check.debugger.forms import Misuse
 from minirnn.check.debugger.judging import Judgement
-from minirnn.check.debugger.pairing import Pair, Result, advice, chosen, pair_up, set_scales
+from minirnn.check.debugger.pairing import Pair, Result, advice, chosen, listed, pair_by_position, pair_up, set_scales
 from minirnn.check.debugger.report import DebugReport, Finding, finding_from, report_of
 from minirnn.check.debugger.runs import MOST_NUDGED_ENTRIES, Run, Runner
 from minirnn.check.debugger.slips import Slip, slip_at
@@ -34,6 +35,7 @@ class Examination:
         self.pairs: list[Pair] = []
         self.unpaired: list[Result] = []
         self.advice = ""
+        self.without_gradient: list[str] = []
 
     def report(self) -> DebugReport:
         self.announce("running")
@@ -60,7 +62,9 @@ class Examination:
             faithful = _agree(plain, self.run)
         except Exception:
             faithful = False
-        if not faithful:
+        if self.runner.recorder.lacks_source:
+            self.runner.tapped, self.run = False, plain
+        elif not faithful:
             self.runner.tapped, self.run = False, plain
             self.notes.append("The code could not be followed line by line. If its file has changed, load it again.")
         self._measure()
@@ -126,20 +130,21 @@ class Examination:
         run, truths = self.run, self._truths()
         program = self.runner.program
         if program.form == "op":  # its gradients come in the order of its inputs
-            by_name = {name: leaf for leaf in truths for name in leaf.names}
-            inputs = [(result, program.arguments[result.position or 0 :][:1]) for result in run.results]
-            given = [(r, by_name[name]) for r, names in inputs for name in names if r.position is not None and name in by_name]  # fmt: skip
-            self.pairs = [Pair(result, leaf, truths[leaf]) for result, leaf in given]
-            for pair in self.pairs:
-                pair.result.names.insert(0, f"d{pair.leaf.names[0]}")
+            self.pairs = pair_by_position(run.results, truths, program.arguments)
         else:
             used = {leaf: true for leaf, true in truths.items() if true.any()}
-            self.pairs, self.unpaired = pair_up(run.results, used, run.states, program.form != "function")
+            self.pairs, self.unpaired = pair_up(
+                run.results, used, run.states, program.form != "function", self.runner.world.variables
+            )
             truths = used
         if self.wrt is not None:
             self.pairs, self.unpaired = chosen(self.wrt, self.pairs, run.results, truths), []
         if not self.pairs:
             raise NoVerdict(f"No gradient could be paired with a weight. {advice(run.results, truths)}")
+        left = [leaf for leaf, true in truths.items() if true.any() and all(p.leaf is not leaf for p in self.pairs)]
+        self.without_gradient = [
+            *dict.fromkeys(re.sub(r"\[\d+\]$", "", leaf.names[0]) for leaf in left if leaf.value.ndim)
+        ]
         if self.unpaired:
             self.advice = advice(self.unpaired, truths)
         set_scales(self.pairs)
@@ -212,13 +217,17 @@ class Examination:
 
     def _report(self, verdict: str, findings: list[Finding] | None = None, note: str = "") -> DebugReport:
         notes = [note] if note else []
+        if self.without_gradient and self.wrt is None and verdict in ("right", "clipped", "truncated"):
+            notes.append(f"The code gives no gradient for {listed(self.without_gradient)}.")
+        if len({pair.result.rate for pair in self.pairs if pair.result.applied}) > 1:
+            rates = [f"{abs(p.result.rate):.4g} for {p.leaf.names[0]}" for p in self.pairs if p.result.applied]
+            notes.append(f"The updates use different rates: {listed(rates)}.")
         if self.unpaired:
             notes.append(f"Not checked: {', '.join(result.names[0] for result in self.unpaired)}. {self.advice}")
         return report_of(verdict, findings or [], self.pairs, [*notes, *self.notes])
 
     def _raised(self, error: Exception) -> DebugReport:
-        cause: BaseException = error
-        frames = [frame for frame in traceback.extract_tb(cause.__traceback__) if self.runner.is_theirs(frame.filename)]
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if self.runner.is_theirs(frame.filename)]
         message = f"{type(error).__name__}: {str(error).strip()[:600]}"
         if frames and frames[-1].line:
             return self._report(

@@ -49,6 +49,11 @@ class Fact:
         others = [use for use in self.variable.shares if use.term in terms and use not in self.uses]
         return [use for use in others if self.variable.shares[use][self.positions].any()]
 
+    @property
+    def whole(self) -> "Fact":
+        """The same, with nothing missing."""
+        return replace(self, uses=self.uses | {*self.missing})
+
     def is_about(self, other: "Fact") -> bool:
         """Are both gradients of the same numbers?"""
         return self.variable is other.variable and np.array_equal(self.positions, other.positions)

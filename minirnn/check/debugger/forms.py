@@ -54,8 +54,10 @@ class Program:
             outputs = [output]
         rng = np.random.default_rng(11).spawn(1)[0]  # a stream that the learner's own numbers can't have come from
         upstream = [_random_like(y, rng) for y in outputs[: max(wanted, 1)]]
+        if self.form != "op" and getattr(upstream[0], "size", None) == 1:
+            upstream[0] = np.ones_like(upstream[0])[()]  # a single number is the loss itself
         weighted = [(y, dy) for (_, y), (_, dy) in zip(items_in(outputs), items_in(upstream), strict=False)]
-        terms = [call(np.sum, call(np.multiply, y, np.copy(dy))) for y, dy in weighted if dy is not None]
+        terms = [call(_weighted_sum(np.copy(dy)), y) for y, dy in weighted if dy is not None]
         if not terms:
             raise Misuse(f"debug: forward must return an array of floats, got {_describe(output)}.")
         if wanted < 1 and np.size(outputs[0]) != 1:
@@ -139,19 +141,25 @@ def _count_parameters(function: Any, wished: int) -> int:
     return min(wished, len(positional))
 
 
+def _weighted_sum(dy: Any) -> Callable[[Any], Any]:
+    """The loss whose gradient is `dy`."""
+    return lambda y: np.sum(np.multiply(y, dy))
+
+
 def _random_like(output: Any, rng: np.random.Generator) -> Any:
-    """A made-up gradient for `output`. A single number is taken to be the loss, whose gradient is 1."""
+    """A made-up gradient for `output`."""
     if isinstance(output, dict):
         return {key: _random_like(item, rng) for key, item in output.items()}
     if isinstance(output, list | tuple):
         return [_random_like(item, rng) for item in output]
     if not isinstance(output, np.ndarray | float | np.floating) or np.asarray(output).dtype.kind != "f":
         return None
-    return rng.standard_normal(np.shape(output)) if np.ndim(output) else 1.0
+    return rng.standard_normal(np.shape(output))
 
 
 def _loss_and_rest(result: Any) -> tuple[Any, Any]:
-    loss, rest = result, None
+    loss: Any = result
+    rest: Any = None
     if isinstance(result, tuple | list) and result:
         loss, rest = result[0], result[1:]
     elif isinstance(result, dict) and "loss" in result:

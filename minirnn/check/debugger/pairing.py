@@ -40,15 +40,24 @@ class Pair:
     leaf: Leaf
     true: Floats
     scale: float = 1.0
+    exact: bool = False  # must the shapes be equal even in their axes of size 1?
     floor: float = field(default=0.0, repr=False)  # differences below this are round-off
 
     @property
     def name(self) -> str:
-        return f"the update of {self.leaf.names[0]}" if self.result.updates else self.result.names[0]
+        if self.result.updates:
+            return f"the update of {self.weight}"
+        return max(self.result.names, key=lambda name: _name_score(Result([name], self.true), self.leaf))
+
+    @property
+    def weight(self) -> str:
+        """The weight's name. `W` says more than `params[3]`."""
+        first = self.leaf.names[0]
+        return self.leaf.aliases[0] if _parts(first)[-1].isdigit() and self.leaf.aliases else first
 
     @property
     def fits(self) -> bool:
-        return _same_shape(self.result.value, self.true)
+        return self.result.value.shape == self.true.shape if self.exact else _same_shape(self.result.value, self.true)
 
     @property
     def got(self) -> Floats:
@@ -67,15 +76,21 @@ class Pair:
 
 
 def pair_up(
-    results: list[Result], truths: Mapping[Leaf, Floats], states: set[Leaf], all_gradients: bool
+    results: list[Result],
+    truths: Mapping[Leaf, Floats],
+    states: set[Leaf],
+    all_gradients: bool,
+    variables: Sequence[str],
 ) -> tuple[list[Pair], list[Result]]:
     """Return the pairs, and the results that look like gradients but couldn't be paired.
 
     states: the leaves that the run replaces, such as a carried h. An array named dh is rarely their gradient.
     all_gradients: whatever was returned came from a backward, and so must be a gradient.
+    variables: the names of the code's local variables.
     """
     pairs: list[Pair] = []
-    stored = [result for result in results if not result.updates]
+    weights = {name for leaf in truths for name in leaf.names}
+    stored = [r for r in results if not r.updates and (r.position is not None or weights.isdisjoint(r.names))]
 
     def join(candidates: Iterable[Result], score: Callable[[Result, Leaf], float]) -> None:
         scored = [(score(r, leaf), r, leaf) for r in candidates for leaf in truths]
@@ -100,21 +115,33 @@ def pair_up(
         if not _same_shape(result.value, truths[leaf]) or leaf in states:
             return 0
         cosine = _cosine(result.value, truths[leaf]) if result.value.size > 1 else 0
-        is_matrix = sum(size > 1 for size in result.value.shape) > 1
-        return 1 + cosine if result.event or all_gradients or is_matrix or cosine > 0.5 else 0
+        # With no record of the run, a returned state can't be told from a gradient, except by the code's variables.
+        is_meant = _name_score(Result(list(variables), result.value), leaf) > 0
+        in_step = any(_parts(name)[-1] == str(result.position) for name in leaf.names)  # grads[2] for params[2]
+        return 1 + cosine + in_step if result.event or all_gradients or is_meant else 0
 
     join(stored, by_name)
     join([r for r in stored if r.position is not None or _is_named_as_gradient(r)], by_numbers)
     join([r for r in stored if r.position is not None], by_shape)
-    updates = [r for r in results if r.updates in truths and r.updates not in states]
-    pairs += [
-        Pair(r, r.updates, truths[r.updates])
-        for r in updates
-        if r.updates and all(p.leaf is not r.updates for p in pairs)
-    ]
+    for result in results:
+        leaf = result.updates
+        if leaf and leaf in truths and leaf not in states and all(pair.leaf is not leaf for pair in pairs):
+            pairs.append(Pair(result, leaf, truths[leaf]))
     join(stored, by_numbers)
+    pairs.sort(key=lambda pair: results.index(pair.result))
     paired = [pair.result for pair in pairs]
     return pairs, [r for r in stored if r not in paired and r.position is not None and _is_named_as_gradient(r)]
+
+
+def pair_by_position(results: list[Result], truths: Mapping[Leaf, Floats], inputs: Sequence[str]) -> list[Pair]:
+    """An Op returns its gradients in the order of its inputs."""
+    leaves = {inputs.index(name): leaf for leaf in truths for name in leaf.names if name in inputs}
+    pairs = []
+    for result in results:
+        if result.position is not None and (leaf := leaves.get(result.position)):
+            result.names.insert(0, f"d{inputs[result.position]}")
+            pairs.append(Pair(result, leaf, truths[leaf], exact=True))
+    return pairs
 
 
 def chosen(wrt: Any, pairs: list[Pair], results: list[Result], truths: Mapping[Leaf, Floats]) -> list[Pair]:
@@ -142,7 +169,7 @@ def advice(results: Sequence[Result], truths: Iterable[Leaf]) -> str:
         return "Return the gradients after the loss, leave them in attributes, or use them to update the weights."
     return (
         f"Say which is whose, as in wrt={{{names[0]!r}: {(weights or ['W'])[0]!r}}}. "
-        f"The code gave {_listed(names)}, and the loss depends on {_listed(weights)}."
+        f"The code gave {listed(names)}, and the loss depends on {listed(weights)}."
     )
 
 
@@ -200,7 +227,7 @@ def _weight(given: Any, truths: Iterable[Leaf]) -> Leaf:
     for leaf in truths:
         if leaf.original is given:
             return leaf
-    names = _listed([leaf.names[0] for leaf in truths])
+    names = listed([leaf.names[0] for leaf in truths])
     raise Misuse(f"debug: wrt holds an array that the loss doesn't depend on. Pass one of {names} itself, not a copy.")
 
 
@@ -208,7 +235,7 @@ def _named(name: Any, things: Sequence[Any], kind: str) -> Any:
     exact = [thing for thing in things if name in thing.names]
     found = exact or [thing for thing in things if name in [_parts(other)[-1] for other in thing.names]]
     if len(found) != 1:
-        names = _listed([thing.names[0] for thing in found or things])
+        names = listed([thing.names[0] for thing in found or things])
         raise Misuse(f"debug: wrt names the {kind} {name!r}, but it has to be one of {names}.")
     return found[0]
 
@@ -217,7 +244,7 @@ def _name_score(result: Result, leaf: Leaf) -> int:
     """Does one of the result's names read as "the gradient of" one of the leaf's? More parts in common score more."""
     best = 0
     for mine in map(_parts, result.names):
-        for theirs in map(_parts, leaf.names):
+        for theirs in map(_parts, leaf.names + leaf.aliases):
             if mine == theirs:
                 continue
             plain = [_plain(AFFIXES.sub("", part, count=1)) for part in mine]
@@ -254,5 +281,5 @@ def _cosine(a: Floats, b: Floats) -> float:
     return float(np.nan_to_num(abs(a.ravel() @ b.ravel()) / (np.linalg.norm(a) * np.linalg.norm(b))))
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     return ", ".join(names[:16]) + (", ..." if len(names) > 16 else "")

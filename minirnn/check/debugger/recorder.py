@@ -32,9 +32,11 @@ class Recorder:
         self.bypassed: set[Site | ast.stmt] = set()  # clips and guards, which are left out in order to see past them
         self.callers: tuple[Site, ...] = ()
         self.rounds: tuple[Round, ...] = ()
+        self.lacks_source = False
+        self.picked_at: dict[int, tuple[Any, Context]] = {}  # where each step's cache was last taken from its list
 
     def start(self, memory: Memory | None) -> None:
-        self.memory, self.callers, self.rounds = memory, (), ()
+        self.memory, self.callers, self.rounds, self.picked_at = memory, (), (), {}
 
     def context(self, number: int | None) -> Context:
         if number is None or not self.is_theirs(self.rewriter.sites[number].file):
@@ -64,7 +66,11 @@ class Recorder:
             function, args = _method(name), (owner, *args)
         if name in LIMITS and self._is_bypassed(number):
             return self._operate(number, "copy", np.positive, (max(args[:2], key=np.ndim),), _only_out(args, kwargs))
-        return self._operate(number, name, function, args, kwargs)
+        result = self._operate(number, name, function, args, kwargs)
+        code = getattr(function, "__code__", None)
+        if code and self.is_theirs(code.co_filename) and (number is None or not is_float(result)):
+            self.lacks_source = True  # one operation can stand for a function such as sigmoid, but not for a pass
+        return result
 
     def apply(self, number: int, name: str, *operands: Any) -> Any:
         if self._is_bypassed(number) and (kept := _without_number(name, operands)) is not None:
@@ -113,10 +119,17 @@ class Recorder:
         if type(container).__module__.startswith("numpy.lib"):  # np.r_[...] and np.c_[...] are calls in disguise
             return self._operate(number, "concatenate", container.__getitem__, (key,), {})
         item, memory = container[key], self.memory
+        if memory and isinstance(item, tuple | list | dict) and isinstance(key, int | np.integer):
+            self.picked_at[id(item)] = item, self.context(number)  # such as caches[t]
         if memory is None or not is_float(item):
             return item
         if not isinstance(container, np.ndarray):
-            return self._renamed(number, item, "") if memory.knows(item) else item
+            if not memory.knows(item):
+                return item
+            if id(container) in self.picked_at and not (isinstance(key, int) and isinstance(container, list)):
+                item = self._alias(self.picked_at[id(container)][1], item, "item")
+            by_step = isinstance(key, int | np.integer) and not isinstance(container, tuple)
+            return self._alias(self.context(number), item, "item" if by_step else "name")
         whole = memory.current(container) if memory.knows(container) else memory.read(container)
         ids = np.array(memory.shadow(container)[key]).reshape(np.shape(item))
         if whole and whole.operation != "gather":
@@ -164,7 +177,8 @@ class Recorder:
         inputs = self._tracked((args, kwargs))
         result = _widened(function(*args, **kwargs))
         constants = tuple(x for x in (*args, *kwargs.values()) if isinstance(x, int | float) and not memory.knows(x))
-        context, details = self.context(number), {"operation": name, "constants": constants}
+        context = self.context(number)
+        details: dict[str, Any] = {"operation": name, "constants": constants}
 
         for k, (given, before) in enumerate(zip(inputs, parents, strict=True)):
             if isinstance(given, np.ndarray) and given.tobytes() != before.value.tobytes():  # written in place
@@ -215,8 +229,9 @@ class Recorder:
         if isinstance(target, ast.Tuple | ast.List):
             if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(target.elts):
                 return value
-            parts = [self.get_item(number, value, k) for k in range(len(value))]
-            return [self._named(number, name, part) for name, part in zip(target.elts, parts, strict=True)]
+            whole = value if isinstance(value, np.ndarray) or id(value) in self.picked_at else tuple(value)
+            parts = [self.get_item(number, whole, k) for k in range(len(value))]
+            return tuple(self._named(number, name, part) for name, part in zip(target.elts, parts, strict=True))
         name = ast.unparse(target) if target else ""
         if type(value) in (int, float) and value == 0 and not self.memory.knows(value):
             self.memory.add(self.context(number), 0.0, [], operation="zeros", name=name)
@@ -224,17 +239,17 @@ class Recorder:
             return value
         event = self.memory.read(value)
         if event.name or event.statement != self.context(number).statement:
-            return self._renamed(number, value, name)
+            return self._alias(self.context(number), value, "name", name)
         event.name = name
         return value
 
-    def _renamed(self, number: int | None, value: Any, name: str) -> Any:
+    def _alias(self, context: Context, value: Any, operation: str, name: str = "") -> Any:
         """Return another object for the same memory, so that this use of the value has an event of its own."""
         assert self.memory
         source = self.memory.read(value)
         twin = value.view() if isinstance(value, np.ndarray) else value * 1.0
-        details = {"operation": "name", "recompute": lambda x: x, "name": name}
-        self.memory.hold(twin, self.memory.add(self.context(number), twin, [source], source.ids, **details))
+        details = {"operation": operation, "recompute": lambda x: x, "name": name}
+        self.memory.hold(twin, self.memory.add(context, twin, [source], source.ids, **details))
         return twin
 
     def _entries(self, number: int | None, items: Any) -> Any:

@@ -66,7 +66,7 @@ class DebugReport(Report):
 
 
 def report_of(verdict: str, findings: list[Finding], pairs: Sequence[Pair], notes: list[str]) -> DebugReport:
-    rows = [[pair.name, pair.leaf.names[0], _how_wrong(pair)] for pair in pairs]
+    rows = [[pair.name, pair.weight, _how_wrong(pair)] for pair in pairs]
     return DebugReport(verdict, findings, notes, rows)
 
 

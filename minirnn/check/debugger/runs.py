@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import io
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import FunctionType
@@ -12,7 +13,17 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.debugger.events import Event, Memory, TooLarge, ancestors, is_float, items_in
+from minirnn.check.debugger.events import (
+    ALIASES,
+    Event,
+    Memory,
+    TooLarge,
+    ancestors,
+    descendants,
+    in_order,
+    is_float,
+    items_in,
+)
 from minirnn.check.debugger.facts import Values
 from minirnn.check.debugger.forms import Program
 from minirnn.check.debugger.pairing import Result, update_of
@@ -66,11 +77,14 @@ class Runner:
         with _quiet():
             loss, returned = self.program.run(functools.partial(self.recorder.call, None))
         loss_event = memory.read(loss)
+        for leaf, event in leaves.items():
+            leaf.aliases = [e.name for e in in_order(descendants([event], _is_alias))[1:] if e.name.isidentifier()]
         results, states = self._results(returned, working, memory)
         forward = ancestors([loss_event])
         values = Values(forward)
         states |= {r.updates for r in results if r.updates and _is_forward(r.applied or r.event, forward, values)}
-        results = [result for result in results if not _is_forward(result.applied or result.event, forward, values)]
+        if self.program.form != "op":
+            results = [result for result in results if not _is_forward(result.applied or result.event, forward, values)]
         return Run(_number(loss), results, states, memory, loss_event, leaves)
 
     def loss(self, changed: Mapping[Leaf, Floats]) -> float:
@@ -117,7 +131,7 @@ class Runner:
                 event = event_of(value)
                 names = [key for key in path[-1:] if isinstance(key, str)] or _names_of(event)
                 names.append(f"result {position + (self.program.form == 'function')}")
-                key = id(value) if id(value) not in results else -position
+                key = id(value) if id(value) not in results else -position  # an array may be returned twice
                 results[key] = Result(names, np.array(value, float), event, position)
 
         at_start = {name: leaf for leaf in working for name in leaf.names}
@@ -155,13 +169,19 @@ def _is_forward(event: Event | None, forward: set[Event], values: Values) -> boo
 
 
 def _names_of(event: Event | None) -> list[str]:
-    """What a returned value was called, latest first."""
-    names = []
+    """What a returned value has been called. The latest name comes first."""
+    names: list[str] = []
     while event:
-        if event.name.replace("self.", "").partition("[")[0].isidentifier():
+        if event.name.replace(".", "_").partition("[")[0].isidentifier():
             names.append(event.name)
-        event = event.parents[0] if event.operation == "name" else None
-    return names[-1:] if not names else list(dict.fromkeys(names))
+        if event.operation == "gather":  # filled in piece by piece, so it goes by its buffer's name
+            names += [re.sub(r"\[[^'\"]*\]$", "", parent.name) for parent in event.parents if parent.name][-1:]
+        event = event.parents[0] if event.operation in (*ALIASES, "copy") and event.parents else None
+    return list(dict.fromkeys(names))
+
+
+def _is_alias(event: Event) -> bool:
+    return event.operation in ALIASES
 
 
 def _is_floats(value: Any) -> bool:
@@ -173,7 +193,7 @@ def _number(loss: Any) -> float:
 
 
 @contextlib.contextmanager
-def _quiet() -> Any:
+def _quiet() -> Iterator[None]:
     """The code runs dozens of times, so what it prints is dropped."""
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         yield

@@ -1,12 +1,13 @@
 """A Slip is a fault that has been placed. This file also has the phrases that describe one."""
 
+import ast
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from minirnn.check.debugger.events import Event, ancestors, in_order
+from minirnn.check.debugger.events import ALIASES, Event, ancestors, in_order
 from minirnn.check.debugger.facts import Fact, same_factor
 from minirnn.check.debugger.rewriting import Site
-from minirnn.check.debugger.truth import Floats, Use
+from minirnn.check.debugger.truth import Floats, Use, only_moves
 
 
 @dataclass
@@ -35,32 +36,54 @@ def with_site(event: Event) -> Event:
 
 def maker_of(facts: list[Fact]) -> Site | None:
     """The forward line that made the value whose gradient this is. That is the next line to undo."""
-    if not facts:
-        return None
-    site = with_site(main(facts).variable.event).context.sites
-    return site[-1] if site else None
+    return line_of(_as_named(main(facts).variable.event)) if facts else None
+
+
+def line_of(event: Event) -> Site | None:
+    """The line that computed `event`, and not one that returned it."""
+    while event.site and isinstance(event.site.statement, ast.Return) and event.operation in ALIASES:
+        event = event.parents[0]
+    return with_site(event).site
 
 
 def main(facts: list[Fact]) -> Fact:
-    """In a = p + q all three have one gradient. Prefer the one that has a name, and is a whole gradient."""
-    return max(facts, key=lambda f: (not f.missing, bool(f.variable.event.name), f.variable.event.time))
+    """In a = p + q all three have one gradient. Prefer a whole gradient, of a value that has a name."""
+
+    def clarity(fact: Fact) -> tuple[bool, bool, bool, int]:
+        event = fact.variable.event
+        return len(fact.positions) == event.ids.size, not fact.missing, bool(event.name), event.time
+
+    return max(facts, key=clarity)
+
+
+def _as_named(event: Event) -> Event:
+    """What a small function returned is known by the name that its caller gave it."""
+    while not event.name and (named := [child for child in event.children if child.name and only_moves(child)]):
+        event = named[0]
+    return event
 
 
 def name_of(event: Event) -> str:
     """A forward value, in the learner's words."""
-    while not (event.name or event.site) and (named := [child for child in event.children if child.name]):
-        event = named[0]
+    event = _as_named(event)
     return f"`{event.label}`" if event.name or event.site else "a starting value"
 
 
 def described(event: Event) -> str:
     """Such as "`h[t]` (line 12, step 3)"."""
     details = []
+    event = _as_named(event)
     if event.site:
         details.append(f"line {event.site.line}")
-    if event.step is not None:
-        details.append(f"step {event.step}")
+    if step_of(event) is not None:
+        details.append(f"step {step_of(event)}")
     return f"{name_of(event)} ({', '.join(details)})" if details else name_of(event)
+
+
+def step_of(event: Event) -> int | None:
+    """A forward loop may run over the inputs themselves, and then its rounds are the steps."""
+    rounds = event.context.rounds
+    return rounds[-1].number if rounds and event.step is None else event.step
 
 
 def as_gradient(fact: Fact) -> str:

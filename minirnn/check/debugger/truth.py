@@ -116,7 +116,7 @@ def backward_of(event: Event) -> Backward:
     return _by_tensors(event) or _by_differences(event)
 
 
-def _move_back(event: Event, dy: Floats) -> list[Floats]:
+def _move_back(event: Event, dy: Floats) -> list[Any]:
     sizes = [parent.ids.size for parent in event.parents]
     landed = np.bincount(event.notes["positions"].ravel(), dy.ravel(), sum(sizes) + 1)[1:]
     parts = np.split(landed, np.cumsum(sizes)[:-1])

@@ -3,19 +3,21 @@
 If that makes it a true gradient, we know the kind of slip, and which operand it lies in.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from minirnn.check.debugger.events import Event, ancestors, in_order
+from minirnn.check.debugger.events import ALIASES, Event, ancestors, descendants, in_order
 from minirnn.check.debugger.facts import Fact, same
 from minirnn.check.debugger.judging import Judgement
+from minirnn.check.debugger.slips import main
 from minirnn.check.debugger.truth import Floats, only_moves
 
 Edge: TypeAlias = tuple[Event, int]  # an event, and which of its parents
-MOST_GRADIENTS = 400
+Change: TypeAlias = tuple[str, list[Edge], Floats, Event | None]  # its kind, where, the new value, and whose it is
+MOST_GRADIENTS, NEAR = 400, 5
 MOST_NUMBERS = 20_000_000  # to compute for one kind of change
 
 
@@ -36,11 +38,19 @@ class Statement:
         self.judgement, self.result = judgement, result
         self.events = in_order(event for event in ancestors([result], self._is_inside) if self._is_inside(event))
         edges = [(event, k) for event in self.events for k in range(len(event.parents))]
-        self.edges = [edge for edge in edges if edge[0].operation != "name"]
+        self.edges = [edge for edge in edges if edge[0].operation not in ALIASES]
 
     def repair(self) -> Repair | None:
         """The first change that gives a true gradient which the code doesn't have already."""
-        kinds = [self._transposes, self._whole_gradients, self._signs, self._other_values, self._other_gradients]
+        kinds: list[Callable[[], Iterator[Change]]] = [
+            self._transposes,
+            self._whole_gradients,
+            self._signs,
+            self._further_gradients,
+        ]
+        kinds += [self._other_values, self._other_gradients]
+        if self.result not in self.judgement.carrying:  # no gradient comes in, so one of the operands stands for it
+            kinds.reverse()
         for changes in kinds:
             budget = MOST_NUMBERS
             for kind, edges, value, source in changes():
@@ -76,48 +86,62 @@ class Statement:
         except Exception:
             return None
         value = np.asarray(values.get(self.result, 0.0), float)
-        if value.size != self.result.ids.size:
+        if value.size != self.result.ids.size or (value.size > 1 and not np.ptp(value)):
             return None
         facts = self.judgement.facts.matching(value, self.judgement.factors)
-        return facts[0] if facts and not self.judgement.holding(value, before=self.events[0]) else None
+        if not value.all():  # the few entries of a masked value could be found anywhere
+            facts = [fact for fact in facts if fact.variable.event.ids.size == value.size]
+        return main(facts) if facts and not self.judgement.holding(value, before=self.events[0]) else None
 
-    def _transposes(self) -> Iterator[tuple[str, list[Edge], Floats, None]]:
+    def _transposes(self) -> Iterator[Change]:
         for reader, k in self.edges:
             value = reader.parents[k].value
             if value.ndim == 2 and value.shape[0] == value.shape[1] > 1:
                 yield "transpose", [(reader, k)], value.T, None
 
-    def _signs(self) -> Iterator[tuple[str, list[Edge], Floats, None]]:
+    def _signs(self) -> Iterator[Change]:
         for reader, k in self.edges:
             if reader.operation in ("add", "sub"):
                 yield "sign", [(reader, k)], -reader.parents[k].value, None
 
-    def _other_values(self) -> Iterator[tuple[str, list[Edge], Floats, Event]]:
+    def _other_values(self) -> Iterator[Change]:
         """Another value of the forward pass: from another step, say, or from before the activation."""
         judgement, trials = self.judgement, []
         for edges in self._groups(gradients=False):
-            operand = edges[0][0].parents[edges[0][1]]
+            reader, operand = edges[0][0], edges[0][0].parents[edges[0][1]]
+            if reader.operation == "add" and reader in judgement.carrying:  # only a gradient is added to a gradient
+                continue
             anchor = judgement.values.equal_to(operand.value) or judgement.loss
-            seen = {operand.value.tobytes()}
+            seen = {operand.value.tobytes(), np.zeros(operand.ids.shape).tobytes()}
+            is_worked_out = operand.fresh and operand in self.events  # then what it was made from is tried first
             others = sorted(judgement.values.by_size[operand.ids.size], key=lambda other: abs(other.time - anchor.time))
             for other in others:
                 value = _in_layout(other.value, operand.value)
                 if value.tobytes() not in seen:
                     seen.add(value.tobytes())
-                    trials.append((len(seen), edges, value, other))
+                    trials.append((len(seen) + 20 * is_worked_out, edges, value, other))
         for _, edges, value, other in sorted(trials, key=lambda trial: trial[0]):
             yield "value", edges, value, other
 
-    def _whole_gradients(self) -> Iterator[tuple[str, list[Edge], Floats, Event]]:
+    def _whole_gradients(self) -> Iterator[Change]:
         """All of a gradient, in place of some of its shares."""
         for edges in self._groups(gradients=True):
             operand = edges[0][0].parents[edges[0][1]]
             for fact in self.judgement.facts_of[operand]:
                 if fact.missing:
-                    whole = replace(fact, uses=fact.uses | {*fact.missing})
-                    yield "gradient", edges, whole.value.reshape(operand.ids.shape), fact.variable.event
+                    yield "gradient", edges, fact.whole.value.reshape(operand.ids.shape), fact.variable.event
 
-    def _other_gradients(self) -> Iterator[tuple[str, list[Edge], Floats, Event]]:
+    def _further_gradients(self) -> Iterator[Change]:
+        """The gradient of what a value was made from in the same step, as when a slope has been left out."""
+        for change in self._other_gradients():
+            _, edges, _, source = change
+            operand = edges[0][0].parents[edges[0][1]]
+            for event in (fact.variable.event for fact in self.judgement.facts_of[operand]):
+                if source and source.time < event.time and source.context.rounds == event.context.rounds:
+                    yield change
+                    break
+
+    def _other_gradients(self) -> Iterator[Change]:
         """The gradient of another value nearby."""
         judgement = self.judgement
         for edges in self._groups(gradients=True):
@@ -125,6 +149,9 @@ class Statement:
             own = judgement.facts_of[operand]
             time = own[0].variable.event.time if own else judgement.loss.time
             others = [*judgement.facts.by_size[operand.ids.size]]
+            if own and edges[0][0].operation != "add":
+                near, sites = _neighbours([fact.variable.event for fact in own]), {f.variable.event.site for f in own}
+                others = [fact for fact in others if fact.variable.event in near or fact.variable.event.site in sites]
             others.sort(key=lambda fact: abs(fact.variable.event.time - time))
             for fact in others[:MOST_GRADIENTS]:
                 value = _in_layout(fact.value.reshape(fact.variable.event.ids.shape), operand.value)
@@ -134,17 +161,38 @@ class Statement:
 
     def _groups(self, gradients: bool) -> Iterator[list[Edge]]:
         """The places where an operand comes in: each alone, and together with those that read the same numbers."""
-        judgement = self.judgement
         by_ids: dict[bytes, list[Edge]] = {}
         for reader, k in reversed(self.edges):
             operand = reader.parents[k]
-            is_gradient = operand in judgement.carrying and (operand not in self.events or operand in judgement.sound)
-            if is_gradient if gradients else judgement.is_forward_value(operand):
+            if self._is_gradient(reader, operand) if gradients else self.judgement.is_forward_value(operand):
                 by_ids.setdefault(operand.ids.tobytes(), []).append((reader, k))
         for edges in by_ids.values():
             yield edges
             if len(edges) > 1:
                 yield from ([edge] for edge in edges)
+
+    def _is_gradient(self, reader: Event, operand: Event) -> bool:
+        """Is `operand` a gradient, or may another line have meant it as one?"""
+        judgement = self.judgement
+        if operand in judgement.sound:
+            return True
+        if reader.statement != self.result.statement or (operand.fresh and operand.statement == reader.statement):
+            return False
+        if reader.operation == "add" and reader in judgement.carrying:
+            # A carry starts at zero, so a zero is in doubt only if the other term is beyond it.
+            return bool(operand.value.any()) or not judgement.sound.isdisjoint(reader.parents)
+        is_computed = operand.fresh and judgement.is_in_backward(operand)
+        return is_computed or not operand.value.any() or not judgement.is_forward_value(operand)
+
+
+def _neighbours(events: list[Event]) -> set[Event]:
+    """The values a few operations before these, or after them."""
+    found, earlier, later = set(events), set(events), set(events)
+    for _ in range(NEAR):
+        earlier = ancestors([parent for event in earlier for parent in event.parents], lambda event: not event.fresh)
+        later = {child for event in descendants(later, lambda event: not event.fresh) for child in event.children}
+        found |= earlier | later
+    return found
 
 
 def _in_layout(value: Floats, like: Floats) -> Floats:

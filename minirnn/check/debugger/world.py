@@ -28,6 +28,7 @@ class Leaf:
 
     original: Any
     names: list[str] = field(default_factory=list)  # every way to reach it, such as "W" and "params['W']"
+    aliases: list[str] = field(default_factory=list)  # what functions call it
 
     @property
     def value(self) -> NDArray[np.float64]:
@@ -89,6 +90,7 @@ class World:
         self.holders: dict[int, Holder] = {}
         self.leaves: dict[Any, Leaf] = {}  # an array by its id, and a float by its place
         self.rewinds: list[Callable[[], Any]] = []
+        self.variables: list[str] = []  # the functions' local names
         self.seen: dict[int, Any] = {}
         self.waiting: deque[tuple[str, Any, Any]] = deque([("", roots, None)])  # nearest first, for short names
         self.waiting += [("", source, None) for source in (np.random, random, generator)]
@@ -178,6 +180,7 @@ class World:
         self.waiting.append(("", getattr(function, "__wrapped__", None), None))
         if not self.is_theirs(code.co_filename):
             return
+        self.variables += code.co_varnames + code.co_cellvars
         self._hold(function.__globals__, "", {name for inner in nested_code(code) for name in inner.co_names})
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if cell != CellType():  # not empty
