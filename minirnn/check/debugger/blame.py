@@ -100,7 +100,21 @@ def _explain_start(judgement: Judgement, event: Event) -> Slip:
     slip.undoes = line_of(judgement.loss)
     if multiple:
         slip.message += " A mean, a half or a sign in the loss belongs in its gradient too."
+        if source := _scaling_in_loss(judgement, 1 / multiple.factor):
+            slip.undoes = source.site
+            slip.also.append(
+                slip_at(source, "The loss gets that factor here. Either line can change, so that they agree.")
+            )
     return slip
+
+
+def _scaling_in_loss(judgement: Judgement, factor: float) -> Event | None:
+    """The last line that multiplies the loss by `factor`, or takes a mean."""
+    for event in reversed(in_order(judgement.forward)):
+        scaled = scaling(event)
+        if event.site and ((scaled and same_factor(scaled[1], factor)) or event.operation == "mean"):
+            return event
+    return None
 
 
 def _is_only_a_slope(judgement: Judgement, event: Event) -> bool:

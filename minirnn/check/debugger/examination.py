@@ -219,9 +219,9 @@ class Examination:
         notes = [note] if note else []
         if self.without_gradient and self.wrt is None and verdict in ("right", "clipped", "truncated"):
             notes.append(f"The code gives no gradient for {listed(self.without_gradient)}.")
-        if len({pair.result.rate for pair in self.pairs if pair.result.applied}) > 1:
-            rates = [f"{abs(p.result.rate):.4g} for {p.leaf.names[0]}" for p in self.pairs if p.result.applied]
-            notes.append(f"The updates use different rates: {listed(rates)}.")
+        rates = {pair.weight: f"{abs(pair.result.rate):.4g}" for pair in self.pairs if pair.result.applied}
+        if len(set(rates.values())) > 1:
+            notes.append(f"The updates use different rates: {listed([f'{r} for {w}' for w, r in rates.items()])}.")
         if self.unpaired:
             notes.append(f"Not checked: {', '.join(result.names[0] for result in self.unpaired)}. {self.advice}")
         return report_of(verdict, findings or [], self.pairs, [*notes, *self.notes])

@@ -1,9 +1,9 @@
 """One operand of a statement is at fault. Say how, and find the line that chose it."""
 
-from minirnn.check.debugger.events import ALIASES, Event
+from minirnn.check.debugger.events import ALIASES, Event, descendants
 from minirnn.check.debugger.judging import Judgement
 from minirnn.check.debugger.rewriting import Site
-from minirnn.check.debugger.slips import Slip, as_gradient, described, slip_at, with_site
+from minirnn.check.debugger.slips import Slip, as_gradient, described, name_of, slip_at, with_site
 from minirnn.check.debugger.what_if import Repair
 
 BY_INDEX = ("index", "gather", "item")
@@ -27,10 +27,12 @@ def wrong_operand(judgement: Judgement, repair: Repair, result: Event) -> Slip:
         message = f"{subject} is from the wrong step: it is {direction} than the one that belongs here."
         place = next((event for event in fetches if event.operation in BY_INDEX), place)
     else:
-        if read in wanted.children or any(read in child.children for child in wanted.children):
+        if _is_made_from(read, wanted):
             message = f"{subject} is what came out of a function in forward, and this line needs what went in."
-        elif wanted in read.children or any(wanted in child.children for child in read.children):
+        elif _is_made_from(wanted, read):
             message = f"{subject} is what went into a function in forward, and this line needs what came out."
+        elif name_of(read) == subject:
+            message = f"{subject} is not the value that this line needs."
         else:
             message = f"{subject} is the wrong value for this line: it holds {described(read)}."
         place = next((event for event in fetches if event.name and event.name in _names(judgement, wanted)), place)
@@ -57,6 +59,11 @@ def _at_another_step(read: Event, wanted: Event) -> bool:
         return read.context.sites == wanted.context.sites
     start, looped = (wanted, read) if read.context.rounds else (read, wanted)
     return bool(looped.context.rounds) and not _readers(start).isdisjoint(_readers(looped))
+
+
+def _is_made_from(output: Event, source: Event) -> bool:
+    """By a function of `source` alone, such as a tanh or a sigmoid."""
+    return output in descendants([source], lambda event: len(event.parents) == 1 and event.time <= output.time)
 
 
 def _readers(event: Event) -> set[Site | None]:

@@ -129,8 +129,9 @@ def pair_up(
             pairs.append(Pair(result, leaf, truths[leaf]))
     join(stored, by_numbers)
     pairs.sort(key=lambda pair: results.index(pair.result))
-    paired = [pair.result for pair in pairs]
-    return pairs, [r for r in stored if r not in paired and r.position is not None and _is_named_as_gradient(r)]
+    paired = [pair.result.value for pair in pairs]
+    left = [r for r in stored if not any(np.array_equal(r.value.ravel(), value.ravel()) for value in paired)]
+    return pairs, [result for result in left if result.position is not None and _is_named_as_gradient(result)]
 
 
 def pair_by_position(results: list[Result], truths: Mapping[Leaf, Floats], inputs: Sequence[str]) -> list[Pair]:

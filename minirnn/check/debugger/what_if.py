@@ -181,7 +181,7 @@ class Statement:
         if reader.operation == "add" and reader in judgement.carrying:
             # A carry starts at zero, so a zero is in doubt only if the other term is beyond it.
             return bool(operand.value.any()) or not judgement.sound.isdisjoint(reader.parents)
-        is_computed = operand.fresh and judgement.is_in_backward(operand)
+        is_computed = operand.fresh and bool(operand.parents) and operand not in judgement.forward
         return is_computed or not operand.value.any() or not judgement.is_forward_value(operand)
 
 
