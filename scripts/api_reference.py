@@ -15,7 +15,7 @@ MODULES += [f".interop.{name}" for name in ("tf", "cudnn", "singa", "nnabla")]
 INTERNAL = {"add", "add_second_order", "axes", "backward_as_graph", "blocks", "problem", "run", "settings", "wrap"}
 # The library makes these, so their constructors are not promised.
 RETURNED = {"Checker", "Diagnosis", "GradientReport", "InputReport", "OpTrace", "Proof", "Result", "Saliency"}
-RETURNED |= {"ScanTrace", "Step", "Trace"}
+RETURNED |= {"DebugReport", "Finding", "ScanTrace", "Step", "Trace"}
 # Promised attributes that only instances have.
 ATTRIBUTES = {
     "Checker": "rng",
@@ -104,14 +104,16 @@ def entries():
     return sections | {"Commands": list(commands(cli._parser()))}
 
 
+def bullet(code, text):
+    indent = "  " if "." in code.partition("(")[0] else ""  # a member goes under its class
+    return f"{indent}- `{code}`: {text}" if text else f"{indent}- `{code}`"
+
+
 def page():
     parts = [INTRODUCTION]
     for title, lines in entries().items():
         parts.append(f"## {title}\n")
-        items = [
-            f"{'  ' * ('.' in code.partition('(')[0])}- `{code}`{f': {text}' * bool(text)}" for code, text in lines
-        ]
-        parts.append("\n".join(items) + "\n")
+        parts.append("\n".join(bullet(code, text) for code, text in lines) + "\n")
     return "\n".join(parts)
 
 
