@@ -122,7 +122,7 @@ def _html(block: Block) -> str:
     if isinstance(block, Source):
         mark = ' style="background:rgba(229,72,77,.22);font-weight:bold"'
         lines = [f"<div{mark if marked else ''}>{escape(printable(row))}</div>" for row, marked in block.rows()]
-        return f'<pre style="white-space:pre;overflow-x:auto">{"".join(lines)}</pre>'
+        return f'<pre style="white-space:pre;overflow-x:auto;margin:0 0 1em">{"".join(lines)}</pre>'
     if isinstance(block, Code):
         return f"<pre>{escape(printable(block.text))}</pre>"
     return f"<p>{escape(printable(block))}</p>"

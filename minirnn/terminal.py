@@ -3,7 +3,7 @@
 import io
 import re
 import sys
-import time
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -31,19 +31,32 @@ def stages(title: str, names: Sequence[str], patience: float = 1.0) -> Iterator[
 
     It is one line that is written over, since Jupyter shows that too, and rich's live bar needs widgets there.
     """
-    stream, start, width = sys.stderr, time.monotonic(), 0
-    watched = "ipykernel" in sys.modules or (stream is not None and stream.isatty())
+    in_jupyter = "ipykernel" in sys.modules
+    stream = sys.stdout if in_jupyter else sys.stderr  # Jupyter paints stderr red, even once it is wiped
+    if not in_jupyter and (stream is None or not stream.isatty()):
+        yield lambda name: None
+        return
+    stage, width = names[0], 0
+
+    def draw() -> None:
+        nonlocal width
+        done = 4 * names.index(stage)
+        line = f"{title} [{'#' * done}{'.' * (4 * len(names) - done)}] {stage}"
+        width = max(width, len(line))
+        print(f"\r{line:{width}}", end="", file=stream, flush=True)
 
     def announce(name: str) -> None:
-        nonlocal width
-        if watched and time.monotonic() - start >= patience:
-            done = 4 * names.index(name)
-            line = f"{title} [{'#' * done}{'.' * (4 * len(names) - done)}] {name}"
-            print(f"\r{line:{width}}", end="", file=stream, flush=True)
-            width = max(width, len(line))
+        nonlocal stage
+        stage = name
+        if width:
+            draw()
 
+    timer = threading.Timer(patience, draw)  # patience may run out in the middle of a long stage
+    timer.start()
     try:
         yield announce
     finally:
+        timer.cancel()
+        timer.join()
         if width:
             print(f"\r{'':{width}}\r", end="", file=stream, flush=True)
