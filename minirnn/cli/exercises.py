@@ -65,7 +65,7 @@ def _init(args: argparse.Namespace) -> int:
 
 def _list(args: argparse.Namespace) -> int:
     folder = Folder(args.dir)
-    rows = [[e.path.stem, e.title, "started" * folder.started(e)] for e in _chosen(args).values()]
+    rows = [[e.path.stem, e.title, "started" if folder.started(e) else ""] for e in _chosen(args).values()]
     Blocks([Table(["file", "exercise", ""], rows)]).show()
     return 0
 
@@ -162,7 +162,9 @@ def _grade(args: argparse.Namespace) -> int:
         marks = [next(results) for _ in chosen]
         faults = [f"{r.name}: {_reason(r)}" for r in marks if not r and r.message != NOT_STARTED]
         idle = [r.name for r in marks if r.message == NOT_STARTED]
-        notes = "; ".join(faults + [f"not started: {', '.join(idle)}"] * bool(idle))
+        if idle:
+            faults.append(f"not started: {', '.join(idle)}")
+        notes = "; ".join(faults)
         total = round(sum(r.score for r in marks), 4)
         rows.append([name if names.count(name) == 1 else str(folder.path), *[r.score for r in marks], total, notes])
     if args.csv:
