@@ -12,7 +12,7 @@ import numpy as np
 from minirnn.check.small_problems import B, Problem
 from minirnn.ops import cells
 from minirnn.ops.elementwise import logistic as sigmoid
-from minirnn.ops.tape import Tape
+from minirnn.ops.time_loop import Scan
 from minirnn.tensor import Array
 
 
@@ -30,13 +30,12 @@ class WrongBackward:
         self.x = self.x * self.mask if self.slip["x_zeroed"] else self.x
         self.w, self.u, b = (problem.inputs[name] for name in "wub")
 
-        b, e = b if b.ndim == 2 else (b, None)
-        tape = Tape(self.cell, self.x @ self.w, self.u, b, e, mask=self.mask)
-        self.states = [[problem.inputs[f"{s}0"] for s in self.cell.states]]  # entry t is the state before step t
-        tape.start_forward(self.states[0])
-        for t in range(self.T):
-            self.states.append(list(tape.forward(t, self.states[-1])))
-        self.saved = tape.saved
+        H, initial = len(self.u), [problem.inputs[f"{s}0"] for s in self.cell.states]
+        scan = Scan(self.cell, H, time_major=True, outputs=range(len(initial)))
+        # The mask goes in as a step's `valid` alone, since some slips leave the padding in x.
+        sequences = scan.forward(self.x, self.w, self.u, b, None, self.mask[:, :, 0], None, *initial)[: len(initial)]
+        self.states = [initial, *zip(*sequences, strict=True)]  # entry t is the state before step t
+        self.saved = [record.saved for record in scan.tape]
 
     def gradients(self) -> dict[str, Array]:
         slip, names = self.slip, self.cell.states

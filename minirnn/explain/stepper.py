@@ -14,7 +14,7 @@ from minirnn.explain.equations import Pieces, equation
 from minirnn.explain.lines import Statement, statement_with
 from minirnn.explain.scan_trace import ScanTrace
 from minirnn.files import PathLike, write_atomically
-from minirnn.ops.arguments import check_size
+from minirnn.guards.arguments import check_size
 from minirnn.ops.cell import backward_step, forward_step
 
 MOST_SCANS = 8

@@ -7,16 +7,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minirnn import ops
-from minirnn.layers.initial import glorot_uniform, orthogonal
+from minirnn.guards.arguments import check_size
+from minirnn.guards.scan_inputs import check_sizes
+from minirnn.layers.initial import initial_weights
 from minirnn.layers.module import Module, Parameter, as_input
-from minirnn.ops.arguments import check_size
 from minirnn.ops.cell import Cell
+from minirnn.ops.cell_shapes import CellShapes
 from minirnn.ops.recurrent import check_cell
 from minirnn.tensor import Tensor, TensorLike
 
 
 class RecurrentCell(Module):
-    """The weights `w`, `u`, `b` and `vectors` for any `Cell`.
+    """The weights `w`, `u`, `b`, `vectors` and `matrices` for any `Cell`.
 
     `y, state = layer(x, state)` takes one step. `x` is (B, I), and `state` is a tuple with one (B, H)
     Tensor for each of the cell's states, or None to start from zeros.
@@ -28,14 +30,15 @@ class RecurrentCell(Module):
         check_cell(cell)
         check_size(type(cell).__name__, input_size=input_size, hidden_size=hidden_size)
         self.equations, self.input_size, self.hidden_size = cell, input_size, hidden_size
-        H, GH = hidden_size, len(cell.gates) * hidden_size
-        b = np.zeros((2, GH) if isinstance(cell, ops.cells.GRU) else GH)
-        if isinstance(cell, ops.cells.LSTM):
-            b[H : 2 * H] = 1  # the forget gate starts mostly open, so that gradients reach early steps from the outset
-        self.w = Parameter(glorot_uniform(input_size, GH), dtype, "w")
-        self.u = Parameter(orthogonal(H, GH), dtype, "u")
+        check_sizes(cell, hidden_size)
+        shapes = CellShapes(cell, hidden_size)
+        self.output_size = list(shapes.carried.values())[shapes.output][-1]
+        w, u, b, vectors, matrices = initial_weights(cell, shapes, input_size)
+        self.w = Parameter(w, dtype, "w")
+        self.u: Any = Parameter(u, dtype, "u") if cell.has_u else None
         self.b = Parameter(b, dtype, "b") if bias else None
-        self.vectors = Parameter(np.zeros((len(cell.vectors), H)), dtype, "vectors") if cell.vectors else None
+        self.vectors = Parameter(vectors, dtype, "vectors") if cell.vectors else None
+        self.matrices = {name: Parameter(matrix, dtype, name) for name, matrix in matrices.items()}
 
     def forward(self, x: TensorLike, state: Sequence[TensorLike] | None = None) -> tuple[Tensor, tuple[Tensor, ...]]:
         x = as_input(type(self).__name__, "x", x, self.w)
@@ -43,8 +46,8 @@ class RecurrentCell(Module):
             raise ValueError(
                 f"{type(self).__name__}: x has shape {x.shape}, expected one step, (B, {self.input_size})."
             )
-        _, *final = self.run(x.reshape(1, *x.shape), state, time_major=True, return_sequences=True)
-        return final[0], tuple(final)
+        y, *final = self.run(x.reshape(1, *x.shape), state, time_major=True, return_sequences=True)
+        return final[0] if self.equations.output_name is None else y[0], tuple(final)
 
     def run(self, x: Tensor, state: Sequence[TensorLike] | None, **sequence: Any) -> tuple[Tensor, ...]:
         """Call `ops.scan` with these weights."""
@@ -53,7 +56,9 @@ class RecurrentCell(Module):
             state = [
                 None if s is None else as_input(type(self.equations).__name__, "the state", s, self.w) for s in state
             ]
-        return ops.scan(self.equations, x, state, self.w, self.u, self.b, vectors=self.vectors, **sequence)
+        sequence = {"training": self.training, "hidden_size": self.hidden_size, **sequence}
+        further = {"vectors": self.vectors, "matrices": self.matrices}
+        return ops.scan(self.equations, x, state, self.w, self.u, self.b, **further, **sequence)
 
 
 class RNNCell(RecurrentCell):
@@ -83,6 +88,14 @@ class LSTMCell(RecurrentCell):
         peephole: bool = False,
         forget_bias: float = 0.0,
         cell_clip: float | None = None,
+        proj_size: int = 0,
         **options: Any,
     ) -> None:
-        super().__init__(ops.cells.LSTM(peephole, forget_bias, cell_clip), input_size, hidden_size, **options)
+        super().__init__(lstm_cell(proj_size, peephole, forget_bias, cell_clip), input_size, hidden_size, **options)
+
+
+def lstm_cell(proj_size: int, peephole: bool, forget_bias: float, cell_clip: float | None) -> Cell:
+    if proj_size == 0:
+        return ops.cells.LSTM(peephole, forget_bias, cell_clip)
+    check_size("LSTM", proj_size=proj_size)
+    return ops.cells.ProjectedLSTM(proj_size, peephole=peephole, forget_bias=forget_bias, cell_clip=cell_clip)

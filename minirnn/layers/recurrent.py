@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minirnn import ops
-from minirnn.layers.cells import RecurrentCell
+from minirnn.guards.arguments import check_rate, check_size, sequence_mask
+from minirnn.layers.cells import RecurrentCell, lstm_cell
 from minirnn.layers.module import Module, as_input
-from minirnn.ops.arguments import check_rate, check_size, sequence_mask
 from minirnn.ops.cell import Cell
 from minirnn.ops.elementwise import dropout_mask
 from minirnn.tensor import Array, Tensor, TensorLike
@@ -73,11 +73,12 @@ class Recurrent(Module):
         self.return_sequences, self.return_state, self.go_backwards = return_sequences, return_state, go_backwards
         self.stateful, self.time_major, self.zero_output_for_mask = stateful, time_major, zero_output_for_mask
         directions = 2 if bidirectional else 1
-        self.cells = [
-            RecurrentCell(cell, directions * hidden_size if layer else input_size, hidden_size, bias=bias, dtype=dtype)
-            for layer in range(num_layers)
-            for _ in range(directions)
-        ]
+        self.cells: list[RecurrentCell] = []
+        for _ in range(num_layers):
+            self.cells += [
+                RecurrentCell(cell, input_size, hidden_size, bias=bias, dtype=dtype) for _ in range(directions)
+            ]
+            input_size = directions * self.cells[-1].output_size
         self.state: tuple[Tensor, ...] | None = None  # what a stateful layer will start its next call from
 
     def reset_state(self) -> None:
@@ -125,7 +126,8 @@ class Recurrent(Module):
         """Run one direction of one layer."""
         cell, keep = self.cells[k], None
         if self.training and self.recurrent_dropout:
-            keep = dropout_mask((self._batch(x), self.hidden_size), self.recurrent_dropout, like=cell.u)
+            width = self.hidden_size if cell.u is None else len(cell.u)
+            keep = dropout_mask((self._batch(x), width), self.recurrent_dropout, like=cell.w)
         return cell.run(
             x,
             state,
@@ -136,6 +138,7 @@ class Recurrent(Module):
             # Two directions would repeat different outputs at a masked step, so their sequences have zeros there.
             zero_output_for_mask=sequences if self.bidirectional else self.zero_output_for_mask,
             recurrent_dropout_mask=keep,
+            training=self.training,
         )
 
     def _batch(self, x: Tensor) -> int:
@@ -192,6 +195,7 @@ class LSTM(Recurrent):
     """An LSTM layer. `options` are those of `Recurrent`.
 
     The forget gate's block of `b` starts at 1. `forget_bias` is a constant on top of that.
+    With `proj_size`, h and the output have that size and c keeps `hidden_size`, as in PyTorch.
     """
 
     def __init__(
@@ -202,6 +206,7 @@ class LSTM(Recurrent):
         peephole: bool = False,
         forget_bias: float = 0.0,
         cell_clip: float | None = None,
+        proj_size: int = 0,
         **options: Any,
     ) -> None:
-        super().__init__(ops.cells.LSTM(peephole, forget_bias, cell_clip), input_size, hidden_size, **options)
+        super().__init__(lstm_cell(proj_size, peephole, forget_bias, cell_clip), input_size, hidden_size, **options)

@@ -1,9 +1,9 @@
 """Differentiable functions. Each takes Tensors or arrays and returns Tensors.
 
-For the recurrent ops, read `cell.py`, `cells.py`, `time_loop.py` and `recurrent.py`, in that order.
+For the recurrent ops, read `cell.py`, `cells.py`, `time_loop.py`, `steps.py` and `recurrent.py`, in that order.
 """
 
-from minirnn.ops import cells
+from minirnn.ops import cell, cells, time_loop
 from minirnn.ops import numpy_calls as numpy_calls
 from minirnn.ops.arithmetic import add, divide, matmul, maximum, minimum, multiply, negative, power, subtract, where
 from minirnn.ops.elementwise import abs, clip, dropout, exp, log, relu, sigmoid, sqrt, tanh
@@ -12,6 +12,9 @@ from minirnn.ops.recurrent import gru, lstm, rnn, scan
 from minirnn.ops.reductions import log_softmax, max, mean, min, softmax, sum
 from minirnn.ops.sequence import last_step, mask_outputs, masked_mean, reverse_time, reverse_valid
 from minirnn.ops.shapes import broadcast_to, concatenate, index, reshape, split, stack, transpose, unstack
+
+# Copies of the course's notebooks show these two under their earlier address.
+vars(cell).update(forward_step=time_loop.forward_step, backward_step=time_loop.backward_step)
 
 __all__ = [
     "abs", "add", "binary_cross_entropy", "broadcast_to", "cells", "clip", "concatenate", "cross_entropy", "divide",

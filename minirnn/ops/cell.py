@@ -1,6 +1,6 @@
 """What a recurrent cell is: the maths of one time step, forward and backward.
 
-A cell is elementwise. Each gate k has a pre-activation made of an input part and a recurrent part,
+Each gate k has a pre-activation made of an input part and a recurrent part,
 
     a_k = p_k + q_k        p_k = x w_k + b_k        q_k = h u_k + e_k
 
@@ -34,17 +34,44 @@ class Cell:
                 return 0.9 * dh + step.affine_backward(g=da_g)
 
     `forward` takes the previous states and returns the new ones. `backward` takes the loss's gradient
-    with respect to the new states and returns it for the previous ones. Every value is (B, H).
-    Use operators, `mr.sigmoid` and elementwise NumPy functions: then the same code also runs on a
-    GPU, on Tensors, on symbols and as a fused kernel.
+    with respect to the new states and returns it for the previous ones. Every value is (B, H), unless the
+    cell says otherwise. Use operators, `mr.sigmoid` and NumPy's functions: then the same code also runs on
+    a GPU, on Tensors, on symbols and as a fused kernel.
     """
 
     gates: tuple[str, ...] = ()  # the blocks of w, u and b, in order
-    states: tuple[str, ...] = ("h",)  # what is carried to the next step; the first is also the output
-    vectors: tuple[str, ...] = ()  # further weights with one number per unit, such as peepholes
+    states: tuple[str, ...] = ("h",)  # what is carried to the next step; u is sized for the first
 
     forward: Callable[..., Any]
     backward: Callable[..., Any]
+
+    # Most cells need none of the rest.
+
+    vectors: tuple[str, ...] = ()  # further weights with one number per unit, such as peepholes
+    matrices: tuple[str, ...] = ()  # further weights of any shape, such as a projection
+    output_name: str | None = None  # the first state, unless this names another, or a value returned after the states
+    has_u: bool = True
+    has_second_bias: bool = False
+
+    def gate_widths(self, H: int) -> dict[str, int]:
+        """The gates that are not H wide."""
+        return {}
+
+    def shapes(self, H: int) -> dict[str, tuple[int, ...]]:
+        """The matrices that are not (H, H), and the states and output that are not (H,) after the batch axis."""
+        return {}
+
+    def initial_state(self, H: int) -> dict[str, Any]:
+        """The states that don't start at zero. Each value is broadcast over the batch."""
+        return {}
+
+    def initial_weights(self, H: int, rng: np.random.Generator) -> dict[str, Any]:
+        """Starting values for vectors and matrices, by name, and for a gate f's blocks as "w_f", "u_f" and "b_f"."""
+        return {}
+
+    def draw(self, T: int, B: int, H: int, rng: np.random.Generator) -> dict[str, Any]:
+        """In training, the random numbers for one sequence, each (T, B, ...). A step reads its own with `drawn`."""
+        return {}
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
@@ -58,6 +85,8 @@ class Step:
     gradient, by name. A method asked for one thing returns it alone, and for several, a sequence.
     Naming no gates means all of them. The gates of one product must be neighbours in `Cell.gates`.
     """
+
+    training: bool = True  # False after `layer.eval()`
 
     def affine(self, h: Array, *gates: str) -> Any:
         """a = x w + b + h u + e, for each of `gates`."""
@@ -93,6 +122,18 @@ class Step:
         """Take each vector's gradient row by row, (B, H). The scan sums over rows and steps."""
         raise NotImplementedError
 
+    def matrix(self, *names: str) -> Any:
+        """The weights listed in `Cell.matrices`."""
+        raise NotImplementedError
+
+    def matrix_backward(self, **dm: Array) -> None:
+        """Take each matrix's gradient at this step, in the matrix's own shape. The scan sums over steps."""
+        raise NotImplementedError
+
+    def drawn(self, *names: str) -> Any:
+        """This step's part of what `Cell.draw` returned. There is none unless `training` is true."""
+        raise NotImplementedError
+
     def save(self, **values: Array) -> None:
         """Keep values for this step's backward."""
         raise NotImplementedError
@@ -100,52 +141,6 @@ class Step:
     def load(self, *names: str) -> Any:
         """What forward saved at this step."""
         raise NotImplementedError
-
-
-def forward_step(cell: Cell, step: Step, state: Sequence[Array], valid: Array) -> Sequence[Array]:
-    """Advance the states by one step. A row that is masked here (`valid`, (B, 1), is false) keeps its old states."""
-    new = _states(cell, "forward", cell.forward(step, *state))
-    if valid is None:
-        return new
-    return [np.where(valid, s, s_prev) for s, s_prev in zip(new, state, strict=True)]
-
-
-def backward_step(cell: Cell, step: Step, dnext: Sequence[Array], dy: Sequence[Array], valid: Array) -> Sequence[Array]:
-    """Take the states' gradients back by one step.
-
-    A state is used twice: by the next step, and as this step's output if it is one. So its gradient
-    is the sum of `dnext` and `dy`. A masked row only copied its states, so its gradient passes the
-    cell by, unchanged.
-    """
-    dstate = list(dnext)
-    for k, dy_k in enumerate(dy):
-        dstate[k] = dstate[k] + dy_k
-    if valid is None:
-        return _states(cell, "backward", cell.backward(step, *dstate))
-    dprev = _states(cell, "backward", cell.backward(step, *[np.where(valid, ds, 0) for ds in dstate]))
-    return [np.where(valid, ds_prev, ds) for ds_prev, ds in zip(dprev, dstate, strict=True)]
-
-
-def neighbours(cell: Cell, gates: Sequence[str]) -> range:
-    """Return the positions in `cell.gates` of the gates of one product."""
-    start = cell.gates.index(gates[0]) if gates and gates[0] in cell.gates else 0
-    if gates and tuple(gates) != tuple(cell.gates[start : start + len(gates)]):
-        raise ValueError(f"{type(cell).__name__}: expected neighbouring gates of {cell.gates}, in order, got {gates}.")
-    return range(start, start + len(gates or cell.gates))
-
-
-def look_up(cell: Cell, values: dict[str, Array], names: Sequence[str], kind: str) -> Any:
-    try:
-        return values[names[0]] if len(names) == 1 else [values[name] for name in names or values]
-    except KeyError as error:
-        raise ValueError(f"{type(cell).__name__} has no {kind} named {error}. It has {list(values)}.") from None
-
-
-def twice(cell: Cell, method: str, gates: object) -> ValueError:
-    return ValueError(
-        f"{type(cell).__name__}.{method} names {gates!r} in two calls of one step. Ask for a gate's product once and "
-        "reuse the result; going back, add up its gradients and hand back the sum."
-    )
 
 
 def several(values: Any) -> Sequence[Array]:
@@ -156,10 +151,6 @@ def one_or_several(values: Sequence[Array]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _states(cell: Cell, method: str, result: Any) -> Sequence[Array]:
-    values = () if result is None else several(result)
-    if len(values) != len(cell.states):
-        raise ValueError(
-            f"{type(cell).__name__}.{method} returned {len(values)} value(s). Return one for each state: {cell.states}."
-        )
-    return values
+def pick(values: dict[str, Array], names: Sequence[str]) -> Any:
+    """The values with these names, or all of them."""
+    return one_or_several([values[name] for name in names or values])

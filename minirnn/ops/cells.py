@@ -12,6 +12,7 @@ and a value that forward used twice gets the sum of two gradients.
 
 import math
 import numbers
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from minirnn.ops.cell import Cell, Step
 from minirnn.ops.elementwise import logistic as sigmoid
 from minirnn.tensor import Array
 
-__all__ = ["GRU", "LSTM", "RNN", "ResetBeforeGRU"]
+__all__ = ["GRU", "LSTM", "RNN", "ProjectedLSTM", "ResetBeforeGRU"]
 
 
 class RNN(Cell):
@@ -68,6 +69,10 @@ class LSTM(Cell):
         self.forget_bias: float = float(forget_bias)
         self.cell_clip: float = float(cell_clip or 0)
         self.vectors = ("v_i", "v_f", "v_o") if peephole else ()
+
+    def initial_weights(self, H: int, rng: np.random.Generator) -> dict[str, float]:
+        """The forget gate starts mostly open, so that gradients reach early steps from the outset."""
+        return {"b_f": 1.0} if "f" in self.gates else {}
 
     def forward(self, step: Step, h_prev: Array, c_prev: Array) -> tuple[Array, Array]:
         a_i, a_f, a_g, a_o = step.affine(h_prev)
@@ -124,6 +129,7 @@ class GRU(Cell):
     """
 
     gates = ("z", "r", "n")
+    has_second_bias = True
 
     def forward(self, step: Step, h_prev: Array) -> Array:
         p_z, p_r, p_n = step.input()
@@ -180,3 +186,28 @@ class ResetBeforeGRU(Cell):
         da_z = dz * z * (1 - z)
         dh_prev = dh * z + drh * r + step.affine_backward(z=da_z, r=da_r)
         return dh_prev
+
+
+class ProjectedLSTM(LSTM):
+    """An LSTM whose h is cut down to `proj_size` by one more matrix: h = m projection, with m = o tanh(c)."""
+
+    matrices = ("projection",)
+
+    def __init__(self, proj_size: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.proj_size = proj_size
+
+    def shapes(self, H: int) -> dict[str, tuple[int, ...]]:
+        return {"h": (self.proj_size,), "projection": (H, self.proj_size)}
+
+    def forward(self, step: Step, h_prev: Array, c_prev: Array) -> tuple[Array, Array]:
+        m, c = super().forward(step, h_prev, c_prev)
+        h = m @ step.matrix("projection")
+        step.save(m=m)
+        return h, c
+
+    def backward(self, step: Step, dh: Array, dc: Array) -> tuple[Array, Array]:
+        m = step.load("m")
+        step.matrix_backward(projection=m.T @ dh)
+        dm = dh @ step.matrix("projection").T
+        return super().backward(step, dm, dc)

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from minirnn.ops.arguments import as_mask
+from minirnn.guards.arguments import as_mask
 from minirnn.tensor import Array, Op, Tensor, TensorLike
 from minirnn.tensor.tensor import as_tensor
 

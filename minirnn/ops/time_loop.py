@@ -1,149 +1,135 @@
-"""The loop over time, forward and backward, for every cell: backpropagation through time.
+"""Backpropagation through time, for every cell.
 
 Only the recurrent product has to wait for the previous step. So x w is one large product before the
-forward loop, and each weight gradient is one large product after the backward loop. That product
-also does the sum over time: the same w is used at every step, so dw = Σ_t x[t]ᵀ dp[t], which is
-xᵀ dp with the rows of all steps stacked.
+forward loop, and each weight's gradient is a large product after the backward loop. That product
+also does the sum over time: the same u is used at every step, so du = Σ_t h[t]ᵀ dq[t], which is
+hᵀ dq with the rows of all steps stacked.
 """
 
-import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from minirnn.ops.cell import Cell
-from minirnn.ops.tape import Tape
-from minirnn.ops.unroll import unroll
-from minirnn.tensor import Array, Op, Tensor, grad, no_grad
+from minirnn.ops.backend import Backend, Inputs
+from minirnn.ops.cell import Step, several
+from minirnn.ops.steps import BackwardStep, ForwardStep, Record, Shared
+from minirnn.tensor import Array, array_module
 
 
-class Scan(Op):
-    """Run `cell` along the time axis. However long the sequence, this is one node in the graph.
+def forward_step(cell: Any, step: Step, state: Sequence[Array], valid: Array) -> Sequence[Array]:
+    """Advance the states by one step. A row that is masked here (`valid`, (B, 1), is false) keeps its old states."""
+    new = several(cell.forward(step, *state))
+    if valid is None:
+        return new
+    return [np.where(by_row(valid, s), s, s_prev) for s, s_prev in zip(new, state, strict=True)]
 
-    Returns the first `outputs` states at every step, and then all the final states. At a masked step
-    the states are held. `b` is (GH,), or (2, GH) for the two biases b and e.
+
+def backward_step(
+    cell: Any, step: Step, dnext: Sequence[Array], dy: Mapping[int, Array], valid: Array
+) -> Sequence[Array]:
+    """Take the states' gradients back by one step.
+
+    A state is used twice: by the next step, and as this step's output if it is one. So its gradient
+    is the sum of `dnext` and `dy`. A masked row only copied its states, so its gradient passes the
+    cell by, unchanged.
     """
+    dstate = list(dnext)
+    for k, dy_k in dy.items():
+        dstate[k] = dstate[k] + dy_k
+    if valid is None:
+        return several(cell.backward(step, *dstate))
+    dprev = several(cell.backward(step, *[np.where(by_row(valid, ds), ds, 0) for ds in dstate]))
+    return [np.where(by_row(valid, ds), ds_prev, ds) for ds_prev, ds in zip(dprev, dstate, strict=True)]
 
-    tape_type: Any = Tape  # tracing and fusing each put their own kind of tape here
 
-    def __init__(self, cell: Cell, time_major: bool = False, outputs: int = 1) -> None:
-        self.cell, self.time_major, self.outputs = cell, time_major, outputs
+class Scan(Backend):
+    """Run a cell along the time axis. However long the sequence, this is one node in the graph."""
 
-    def forward(
-        self, x: Array, w: Array, u: Array, b: Array, vectors: Array, mask: Array, dropout: Array, *state: Array
-    ) -> tuple[Array, ...]:
-        _check_no_weights(self.cell)
-        x = self.swap(x)
-        if mask is not None:
-            mask = self.swap(mask)[:, :, None]
-            x = np.where(mask, x, 0)  # padding may hold NaN, and even 0 * NaN is NaN
-        T, B, _ = x.shape
-        self.x, self.w, self.b = rows(x), w, b
-        b, e = b if b is not None and b.ndim == 2 else (b, None)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.running = self.runnable(self.cell)
+        self.shared: Shared  # what forward leaves for backward: its inputs, and a record of each step
+        self.tape: list[Record] = []
 
-        xw = (self.x @ w).reshape(T, B, w.shape[1])
-        tape = self.tape = self.tape_type(
-            self.cell, xw, u, b, e, vectors, mask, dropout, self.outputs, self.needs_grad()
-        )
-        settings = dict(vars(self.cell))
-        tape.start_forward(state)
+    def forward(self, *arrays: Array) -> tuple[Array, ...]:
+        given = self.unpack(arrays)
+        T, B, _ = given.x.shape
+        given.x = masked_rows(given.x, given.mask)  # padding may hold NaN, and even 0 * NaN is NaN
+        p = (given.x @ given.w).reshape(T, B, self.shapes.width)
+        if given.b is not None:
+            p += given.b
+
+        self.shared, self.tape, state = Shared(self, given, T, B), [], given.state
+        y = {k: array_module(p).empty((T, *state[k].shape), p.dtype) for k in self.outputs}
         for t in range(T):
-            state = tape.forward(t, state)
-        tape.xw = None  # the largest buffer, and backward doesn't need it
-
-        _check_states(tape, "forward", state)
-        _check_unchanged(self.cell, settings)
-        return (*[self.swap(y) for y in tape.history], *[s.copy() for s in state])
+            step = ForwardStep(self.shared, t, p[t])
+            state = forward_step(self.running, step, state, step.valid)
+            for k in y:
+                y[k][t] = state[k]
+            if self.needs_grad():
+                self.tape.append(step.record)
+        return *[self.swap(y_k) for y_k in y.values()], *[s.copy() for s in state]
 
     def backward(self, *doutputs: Array) -> tuple[Array, ...]:
-        tape, dy, dfinal = self.tape, doutputs[: self.outputs], doutputs[self.outputs :]
-        dinitial = backward_through_time(tape, [self.swap(dy_k) for dy_k in dy], dfinal)
-        dp, du, de, dvectors = weight_gradients(tape)
-        tape.end_backward()
+        dy = {k: self.swap(dy_k) for k, dy_k in zip(self.outputs, doutputs, strict=False)}
+        dstate: Sequence[Array] = doutputs[len(self.outputs) :]
+        given, T, B = self.shared.given, self.shared.T, self.shared.B
 
-        dx = self.swap((dp @ self.w.T).reshape(tape.T, tape.B, len(self.w))) if self.needs_grad(0) else None
-        dw = self.x.T @ dp
-        db = None if self.b is None else dp.sum(axis=0) if de is None else np.stack([dp.sum(axis=0), de])
-        return dx, dw, du, db, dvectors, None, None, *dinitial
+        steps = [BackwardStep(self.shared, t, record) for t, record in enumerate(self.tape)]
+        dmatrices = {name: np.zeros_like(matrix) for name, matrix in given.matrices.items()}
+        for t in reversed(range(T)):
+            dstate = backward_step(self.running, steps[t], dstate, {k: dy[k][t] for k in dy}, steps[t].valid)
+            while steps[t].dmatrices:
+                name, share = steps[t].dmatrices.pop()
+                dmatrices[name] += share
 
-    def backward_as_graph(self, inputs: Sequence[Any], doutputs: Sequence[Tensor]) -> tuple[None, list[Any]]:
-        """A tape writes into buffers, which Tensors don't allow. So build the same steps from small ops instead."""
-        # Each input gets a node of its own, so that `grad` counts only the routes through this scan.
-        inputs = [x.copy() if isinstance(x, Tensor) else x for x in inputs]
-        wanted = [x for x in inputs if isinstance(x, Tensor)]
-        run = functools.partial(unroll, self.cell, *inputs, time_major=self.time_major, outputs=self.outputs)
-        outputs = run()
-        with no_grad():
-            again = run()
-        if not np.array_equal(outputs[0].data, again[0].data, equal_nan=True):  # a cell that draws random numbers
-            raise ValueError(f"{type(self.cell).__name__} gives another result each time it runs")
-        gradients = dict(zip(wanted, grad(outputs, wanted, doutputs, create_graph=True), strict=True))
-        return None, [gradients[x] if isinstance(x, Tensor) else None for x in inputs]
+        # p = x w + b, so dx = dp wᵀ, dw = xᵀ dp and db = Σ dp. Each gate has its own columns of w.
+        dx = np.zeros_like(given.x) if self.needs_grad(0) else None
+        dw = np.zeros_like(given.w)
+        db = None if given.b is None else np.zeros_like(given.b)
+        for gate, columns in self.shapes.columns.items():
+            dp = self.all_steps([step.dp.get(gate) for step in steps], columns.stop - columns.start)
+            dw[:, columns] = given.x.T @ dp
+            if dx is not None:
+                dx += dp @ given.w[:, columns].T
+            if db is not None:
+                db[columns] = dp.sum(axis=0)
 
-    def swap(self, x: Array) -> Array:
-        """Go between the caller's layout and the loop's, which has time first."""
-        return x if self.time_major else x.swapaxes(0, 1)
+        # q = h u + e, so du = hᵀ dq and de = Σ dq. Most cells make one such product, for all their gates.
+        du = None if given.u is None else np.zeros_like(given.u)
+        de = None if given.e is None else np.zeros_like(given.e)
+        for gates in self.shared.products:
+            assert du is not None
+            h = self.all_steps([record.h.get(gates) for record in self.tape], len(du))
+            for gate in gates:
+                columns = self.shapes.columns[gate]
+                dq = self.all_steps([step.dq.get((gates, gate)) for step in steps], columns.stop - columns.start)
+                du[:, columns] += h.T @ dq
+                if de is not None:
+                    de[columns] += dq.sum(axis=0)
 
+        H = self.shapes.H
+        dvectors = {v: self.all_steps([step.dvectors.get(v) for step in steps], H).sum(axis=0) for v in given.vectors}
+        dx = None if dx is None else dx.reshape(T, B, len(dw))
+        return self.pack(Inputs(dx, dw, du, db, de, dvectors, dmatrices, None, None, dstate))
 
-def backward_through_time(tape: Tape, dy: Sequence[Array], dstate: Sequence[Array]) -> Sequence[Array]:
-    """Carry the final states' gradients back to the initial states, taking in each step's `dy` on the way."""
-    if not hasattr(tape.cell, "backward"):
-        raise TypeError(f"{type(tape.cell).__name__} has no backward. Write one, or use scan(..., unrolled=True).")
-    tape.start_backward(dy, dstate)
-    for t in reversed(range(tape.T)):
-        dstate = tape.backward(t, dstate)
-
-    _check_states(tape, "backward", dstate)
-    forgotten = tape.awaited - tape.received
-    forgotten |= {gate for gates, product in tape.products.items() if product.dq is None for gate in gates}
-    if forgotten:
-        raise ValueError(
-            f"{type(tape.cell).__name__}.backward never handed back the gradient of {sorted(forgotten)}. Each "
-            "step.affine, input, recurrent or vector in forward needs its matching _backward call."
-        )
-    return dstate
-
-
-def weight_gradients(tape: Tape) -> tuple[Array, Array, Array, Array]:
-    """After the backward loop, return dp as (TB, GH), then du, de and the vectors' gradients."""
-    du = np.zeros_like(tape.u)
-    de = None if tape.e is None else np.zeros_like(tape.e)
-    for product in tape.products.values():
-        du[:, product.columns] += rows(product.h).T @ rows(product.dq)
-        if de is not None:
-            de[product.columns] += rows(product.dq).sum(axis=0)
-    dvectors = np.stack([dv.sum(axis=0) for dv in tape.dvectors.values()]) if tape.dvectors else None
-    return rows(tape.dp), du, de, dvectors
+    def all_steps(self, values: Iterable[Array], width: int) -> Array:
+        """Stack one (B, width) value from each step into (TB, width). None, or a masked row, counts as zeros."""
+        given = self.shared.given
+        zeros = array_module(given.w).zeros((self.shared.B, width), given.w.dtype)
+        stacked = np.concatenate([zeros[:0], *[zeros if value is None else value for value in values]])
+        return masked_rows(stacked, given.mask)
 
 
-def rows(x: Array) -> Array:
-    """Stack the rows of all steps: (T, B, N) becomes (TB, N)."""
-    return x.reshape(x.shape[0] * x.shape[1], x.shape[2])
+def masked_rows(x: Array, mask: Array) -> Array:
+    """`x` with a row for each step of each sequence, (TB, N), and zeros in the rows that are masked."""
+    x = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return x if mask is None else np.where(mask.reshape(len(x), 1), x, 0)
 
 
-def _check_states(tape: Tape, method: str, values: Sequence[Array]) -> None:
-    for name, value in zip(tape.cell.states, values, strict=True):
-        if getattr(value, "shape", None) != (tape.B, tape.H):
-            raise ValueError(
-                f"{type(tape.cell).__name__}.{method} returned {getattr(value, 'shape', value)} for the state "
-                f"{name!r}, expected an array of shape (B, H) = {(tape.B, tape.H)}."
-            )
-
-
-def _check_no_weights(cell: Cell) -> None:
-    for name, value in vars(cell).items():
-        if isinstance(value, Tensor) and value.requires_grad:
-            raise TypeError(
-                f"{type(cell).__name__}.{name} would never be trained: a cell holds no weights. List {name!r} in the "
-                f"cell's `vectors`, and read it with step.vector({name!r})."
-            )
-
-
-def _check_unchanged(cell: Cell, settings: dict[str, Any]) -> None:
-    for name, value in vars(cell).items():
-        if hasattr(value, "shape") and value is not settings.get(name):
-            raise ValueError(
-                f"{type(cell).__name__}.forward stored self.{name}, which the next step overwrites. "
-                f"Use step.save({name}=...), and step.load({name!r}) in backward."
-            )
+def by_row(valid: Array, state: Array) -> Array:
+    """Shape `valid` so that one entry covers a whole row of `state`, which may be a matrix."""
+    axes = getattr(state, "ndim", 2)
+    return valid if axes == 2 else valid.reshape(len(valid), *[1] * (axes - 1))

@@ -5,75 +5,99 @@ cell's own backward is never called. It is much slower, but it is a second opini
 backward, and its gradients can be differentiated again.
 """
 
+import copy
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from minirnn.ops.arithmetic import matmul, multiply, where
-from minirnn.ops.cell import Cell, Step, forward_step, look_up, neighbours, one_or_several
-from minirnn.ops.shapes import split, stack, transpose, unstack
-from minirnn.tensor import Array, Tensor, TensorLike
+from minirnn.ops.backend import Backend, Inputs
+from minirnn.ops.cell import Cell, Step, one_or_several, pick
+from minirnn.ops.shapes import split, stack, unstack
+from minirnn.ops.time_loop import by_row, forward_step
+from minirnn.tensor import Array, Tensor, grad, no_grad
 from minirnn.tensor.tensor import as_tensor
 
 
 class GraphStep(Step):
-    """One step's forward, on Tensors. `p` is x w + b, with the gates along its last axis."""
+    """Step t's forward, on Tensors. `p` is x w + b, with the gates along its last axis."""
 
-    def __init__(
-        self,
-        cell: Cell,
-        p: Tensor,
-        u: TensorLike,
-        e: TensorLike = None,
-        vectors: TensorLike = None,
-        dropout: Array = None,
-    ) -> None:
-        self.cell, self.u, self.e, self.dropout = cell, u, e, dropout
-        self.p = dict(zip(cell.gates, split(p, len(cell.gates), axis=-1), strict=True))
-        self.vectors = dict(zip(cell.vectors, () if vectors is None else unstack(vectors), strict=True))
+    def __init__(self, scan: Backend, given: Inputs, p: Tensor, t: int = 0) -> None:
+        self.scan, self.given, self.t, self.training = scan, given, t, scan.training
+        self.valid = None if given.mask is None else given.mask[t]
+        self.p = dict(zip(scan.cell.gates, self.blocks(p, scan.cell.gates), strict=True))
         self.saved: dict[str, Tensor] = {}
 
     def input(self, *gates: str) -> Any:
-        return look_up(self.cell, self.p, gates or self.cell.gates, "gate")
+        return pick(self.p, gates)
 
     def recurrent(self, h: Array, *gates: str) -> Any:
-        blocks, H = neighbours(self.cell, gates), self.u.shape[0]
-        columns = slice(blocks.start * H, blocks.stop * H)
-        q = matmul(h if self.dropout is None else multiply(h, self.dropout), self.u[:, columns] if gates else self.u)
-        if self.e is not None:
-            q = q + (self.e[columns] if gates else self.e)
-        return one_or_several(split(q, len(blocks), axis=-1))
+        given, columns = self.given, self.scan.shapes.span(gates or self.scan.cell.gates)
+        h = self.shielded(h if given.dropout is None else multiply(h, given.dropout), zeroed=True)
+        q = matmul(h, given.u[:, columns] if gates else given.u)
+        if given.e is not None:
+            q = q + (given.e[columns] if gates else given.e)
+        return one_or_several(self.blocks(q, gates or self.scan.cell.gates))
 
     def vector(self, *names: str) -> Any:
-        return look_up(self.cell, self.vectors, names or self.cell.vectors, "vector")
+        return one_or_several([self.shielded(self.given.vectors[name]) for name in names or self.given.vectors])
+
+    def matrix(self, *names: str) -> Any:
+        return pick(self.given.matrices, names)
+
+    def drawn(self, *names: str) -> Any:
+        return pick({name: values[self.t] for name, values in self.scan.drawn.items()}, names)
 
     def save(self, **values: Array) -> None:
         self.saved.update(values)
 
+    def load(self, *names: str) -> Any:
+        return pick(self.saved, names)
 
-def unroll(
-    cell: Cell,
-    x: TensorLike,
-    w: TensorLike,
-    u: TensorLike,
-    b: TensorLike,
-    vectors: TensorLike,
-    mask: Array,
-    dropout: Array,
-    *initial: TensorLike,
-    time_major: bool = False,
-    outputs: int = 1,
-) -> tuple[Tensor, ...]:
-    """Take what `Scan` takes, and return what it returns."""
-    time = 0 if time_major else 1
-    if mask is not None:
-        x = where(mask[:, :, None], x, 0)
-        mask = (mask if time_major else mask.T)[:, :, None]
-    b, e = unstack(b) if b is not None and b.ndim == 2 else (b, None)
-    p = matmul(x, w) if b is None else matmul(x, w) + b
+    def blocks(self, a: Tensor, gates: tuple[str, ...]) -> Sequence[Tensor]:
+        first, *starts = [self.scan.shapes.columns[gate].start for gate in gates]
+        return split(self.shielded(a), [start - first for start in starts], axis=-1)
 
-    history = [[as_tensor(s, "unroll", "the state") for s in initial]]
-    for t, p_t in enumerate(unstack(p, time)):
-        step = GraphStep(cell, p_t, u, e, vectors, dropout)
-        history.append(list(forward_step(cell, step, history[-1], None if mask is None else mask[t])))
+    def shielded(self, x: Array, zeroed: bool = False) -> Array:
+        """A masked row's gradient is zero, but zero times an infinite slope is NaN. This keeps that from x."""
+        if self.valid is None or not isinstance(x, Tensor):
+            return x
+        valid = self.valid if x.ndim == 1 else by_row(self.valid, x)
+        return where(valid, x, 0 if zeroed else x.detach())
 
-    sequences = [stack([state[k] for state in history])[1:] for k in range(outputs)]
-    return (*[y if time_major else transpose(y, (1, 0, 2)) for y in sequences], *history[-1])
+
+def unroll(scan: Backend, cell: Cell, inputs: Sequence[Any]) -> tuple[Tensor, ...]:
+    """Take what `scan` takes, and return what it returns."""
+    given, shielded = scan.unpack(inputs), _Shielded(scan.runnable(cell))
+    x = given.x if given.mask is None else where(given.mask, given.x, 0)
+    p = matmul(x, given.w) if given.b is None else matmul(x, given.w) + given.b
+
+    history: list[Sequence[Tensor]] = [[as_tensor(s, "unroll", "the state") for s in given.state]]
+    for t, p_t in enumerate(unstack(p)):
+        step = GraphStep(scan, given, p_t, t)
+        history.append(forward_step(shielded, step, history[-1], step.valid))
+    sequences = [stack([state[k] for state in history])[1:] for k in scan.outputs]
+    return *map(scan.swap, sequences), *history[-1]
+
+
+class _Shielded:
+    def __init__(self, cell: Any) -> None:
+        self.cell = cell
+
+    def forward(self, step: GraphStep, *state: Tensor) -> Any:
+        return self.cell.forward(step, *map(step.shielded, state))
+
+
+def gradients_as_graph(scan: Backend, inputs: Sequence[Any], doutputs: Sequence[Tensor]) -> list[Any]:
+    """A scan writes into arrays, which Tensors don't allow. So build the same steps from small ops instead."""
+    # Each input gets a node of its own, so that `grad` counts only the routes through this scan.
+    inputs = [x.copy() if isinstance(x, Tensor) else x for x in inputs]
+    wanted = [x for x in inputs if isinstance(x, Tensor)]
+    outputs = unroll(scan, copy.copy(scan.cell_as_called), inputs)
+    with no_grad():
+        again = unroll(scan, copy.copy(scan.cell_as_called), inputs)
+    if not np.array_equal(outputs[0].data, again[0].data, equal_nan=True):  # a cell that draws random numbers
+        raise ValueError(f"{type(scan.cell).__name__} gives another result each time it runs")
+    gradients = dict(zip(wanted, grad(outputs, wanted, doutputs, create_graph=True), strict=True))
+    return [gradients[x] if isinstance(x, Tensor) else None for x in inputs]

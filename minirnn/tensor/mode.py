@@ -18,6 +18,13 @@ class Observer:
     def before_module(self, module: Any) -> None:
         """A layer is about to be called."""
 
+    def watch(self, scan: Any) -> Any:
+        """Return the cell for `scan` to run: `scan.running` itself, or something that wraps it."""
+        return scan.running
+
+    def backend(self, scan: Any) -> Any:
+        """Return another op to run in place of the plain `scan`, or None. See ops/backend.py."""
+
     def before_forward(self, op: Op) -> None:
         """`op` is about to run."""
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from minirnn import ops
 from minirnn.files import PathLike
-from minirnn.ops.arguments import check_size
+from minirnn.guards.arguments import check_size
 from minirnn.train import checkpoint
 from minirnn.train.char_model import CharModel
 from minirnn.train.optimizers import Adam, clip_grad_norm

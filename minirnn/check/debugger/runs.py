@@ -31,10 +31,11 @@ from minirnn.check.debugger.recorder import Recorder
 from minirnn.check.debugger.truth import Floats, only_moves
 from minirnn.check.debugger.world import Leaf, World
 from minirnn.check.differences import Verdict, judge
-from minirnn.ops import cell, tape, time_loop
+from minirnn.guards import cell_code, step_calls
+from minirnn.ops import backend, cell, cell_shapes, steps, time_loop
 from minirnn.places import INSTALLED, OURS
 
-GLUE = {module.__file__ for module in (cell, tape, time_loop)}  # the loop that a Cell runs in
+GLUE = {module.__file__ for module in (backend, cell, cell_code, cell_shapes, step_calls, steps, time_loop)}  # the loop that a Cell runs in
 MOST_NUDGED_ENTRIES = 20_000
 
 
