@@ -51,9 +51,10 @@ class GuardedStep:
         return _each(protected, self._look_up(self._step.load, names, "saved value"))
 
     def affine_backward(self, **da: Any) -> Any:
-        da = self._in_order(da)
-        self._step.input_backward(**self._gradients("input", da))
-        return self._step.recurrent_backward(**self._gradients("recurrent", da))
+        da = self._gradients("input", self._in_order(da))
+        self._receive("recurrent", da, self._cell.gates)
+        self._once("recurrent", tuple(da))
+        return self._step.affine_backward(**da)
 
     def input_backward(self, **dp: Any) -> None:
         self._step.input_backward(**self._gradients("input", dp))
@@ -76,7 +77,7 @@ class GuardedStep:
                     f"d{name} has shape {np.shape(share)}, but {name} has {self._shapes.matrices[name]}. "
                     "Sum it over the rows of the batch, as x.T @ dy does."
                 )
-        self._step.matrix_backward(**{name: self._kept(share, share.shape) for name, share in dm.items()})
+        self._step.matrix_backward(**dm)
 
     def check_saved_values(self) -> None:
         for name, (value, before) in self._as_saved.items():
@@ -123,11 +124,8 @@ class GuardedStep:
         self._receive(kind, gradients, self._cell.gates)
         for key in gradients if kind == "input" else [tuple(gradients)]:
             self._once(kind, key)
-        kept = {}
-        for gate, value in gradients.items():
-            columns = self._shapes.columns[gate]
-            kept[gate] = self._kept(value, (len(self._like), columns.stop - columns.start))
-        return kept
+        B, widths = len(self._like), self._shapes.widths
+        return {gate: self._kept(value, (B, widths[gate])) for gate, value in gradients.items()}
 
     def _kept(self, value: Any, shape: tuple[int, ...]) -> Any:
         """The scan keeps `value` until its loop ends, so it gets a copy, which the cell can't write into."""

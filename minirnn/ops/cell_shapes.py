@@ -12,7 +12,8 @@ from minirnn.tensor import Array
 class CellShapes:
     def __init__(self, cell: Cell, H: int) -> None:
         declared, widths = cell.shapes(H), cell.gate_widths(H)
-        ends = list(itertools.accumulate((widths.get(gate, H) for gate in cell.gates), initial=0))
+        self.widths = {gate: widths.get(gate, H) for gate in cell.gates}
+        ends = list(itertools.accumulate(self.widths.values(), initial=0))
         self.H, self.width = H, ends[-1]  # `width` is that of all the gates together: GH for the usual cell
         self.columns = {gate: slice(ends[k], ends[k + 1]) for k, gate in enumerate(cell.gates)}
         self.matrices = {name: declared.get(name, (H, H)) for name in cell.matrices}

@@ -103,12 +103,12 @@ class ForwardStep(ArrayStep):
 class BackwardStep(ArrayStep):
     """Collects one step's gradients. Each backward pass makes new ones, so an interrupted pass leaves no trace."""
 
-    def __init__(self, shared: Shared, t: int, record: Record) -> None:
+    def __init__(self, shared: Shared, t: int, record: Record, dmatrices: dict[str, Array]) -> None:
         super().__init__(shared, t, record)
         self.dp: dict[str, Array] = {}
         self.dq: dict[tuple[Gates, str], Array] = {}  # by product and gate
         self.dvectors: dict[str, Array] = {}
-        self.dmatrices: list[tuple[str, Array]] = []
+        self.dmatrices = dmatrices  # the totals over all steps so far
 
     def input_backward(self, **dp: Array) -> None:
         self.dp.update(dp)
@@ -128,4 +128,5 @@ class BackwardStep(ArrayStep):
             self.dvectors[name] = self.dvectors[name] + rows if name in self.dvectors else rows
 
     def matrix_backward(self, **dm: Array) -> None:
-        self.dmatrices += dm.items()
+        for name, share in dm.items():
+            self.dmatrices[name] = self.dmatrices[name] + share

@@ -6,8 +6,7 @@ also does the sum over time: the same u is used at every step, so du = Σ_t h[t]
 hᵀ dq with the rows of all steps stacked.
 """
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,13 +49,13 @@ class Scan(Backend):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.running = self.runnable(self.cell)
-        self.shared: Shared  # what forward leaves for backward: its inputs, and a record of each step
-        self.tape: list[Record] = []
+        self.shared: Shared  # what forward leaves for backward: its inputs,
+        self.tape: list[Record] = []  # and a record of each step
 
     def forward(self, *arrays: Array) -> tuple[Array, ...]:
         given = self.unpack(arrays)
-        T, B, _ = given.x.shape
-        given.x = masked_rows(given.x, given.mask)  # padding may hold NaN, and even 0 * NaN is NaN
+        T, B, I = given.x.shape
+        given.x = masked(given.x.reshape(T * B, I), given.mask)  # padding may hold NaN, and even 0 * NaN is NaN
         p = (given.x @ given.w).reshape(T, B, self.shapes.width)
         if given.b is not None:
             p += given.b
@@ -66,70 +65,75 @@ class Scan(Backend):
         for t in range(T):
             step = ForwardStep(self.shared, t, p[t])
             state = forward_step(self.running, step, state, step.valid)
-            for k in y:
+            for k in self.outputs:
                 y[k][t] = state[k]
             if self.needs_grad():
                 self.tape.append(step.record)
-        return *[self.swap(y_k) for y_k in y.values()], *[s.copy() for s in state]
+        return *[self.swap(y[k]) for k in self.outputs], *[s.copy() for s in state]
 
     def backward(self, *doutputs: Array) -> tuple[Array, ...]:
         dy = {k: self.swap(dy_k) for k, dy_k in zip(self.outputs, doutputs, strict=False)}
-        dstate: Sequence[Array] = doutputs[len(self.outputs) :]
-        given, T, B = self.shared.given, self.shared.T, self.shared.B
+        dstate: Sequence[Array] = doutputs[len(self.outputs) :]  # that of the final states
+        dmatrices = {name: np.zeros_like(matrix) for name, matrix in self.shared.given.matrices.items()}
 
-        steps = [BackwardStep(self.shared, t, record) for t, record in enumerate(self.tape)]
-        dmatrices = {name: np.zeros_like(matrix) for name, matrix in given.matrices.items()}
-        for t in reversed(range(T)):
-            dstate = backward_step(self.running, steps[t], dstate, {k: dy[k][t] for k in dy}, steps[t].valid)
-            while steps[t].dmatrices:
-                name, share = steps[t].dmatrices.pop()
-                dmatrices[name] += share
+        steps = [BackwardStep(self.shared, t, record, dmatrices) for t, record in enumerate(self.tape)]
+        for t in reversed(range(len(steps))):
+            dy_t = {k: dy[k][t] for k in self.outputs}
+            dstate = backward_step(self.running, steps[t], dstate, dy_t, steps[t].valid)
 
-        # p = x w + b, so dx = dp wᵀ, dw = xᵀ dp and db = Σ dp. Each gate has its own columns of w.
-        dx = np.zeros_like(given.x) if self.needs_grad(0) else None
-        dw = np.zeros_like(given.w)
-        db = None if given.b is None else np.zeros_like(given.b)
+        dx, dw, db = self.input_gradients(steps)
+        du, de = self.recurrent_gradients(steps)
+        dvectors = {name: self.vector_gradient(steps, name) for name in self.cell.vectors}
+        return self.pack(Inputs(dx, dw, du, db, de, dvectors, dmatrices, mask=None, dropout=None, state=dstate))
+
+    def input_gradients(self, steps: list[BackwardStep]) -> tuple[Array, Array, Array]:
+        """p = x w + b, so dx = dp wᵀ, dw = xᵀ dp and db = Σ dp. Each gate has its own columns of w and b."""
+        x, w, b = self.shared.given.x, self.shared.given.w, self.shared.given.b
+        dx, dw, db = zeros_like(x if self.needs_grad(0) else None), zeros_like(w), zeros_like(b)
         for gate, columns in self.shapes.columns.items():
-            dp = self.all_steps([step.dp.get(gate) for step in steps], columns.stop - columns.start)
-            dw[:, columns] = given.x.T @ dp
+            dp = self.stacked([step.dp.get(gate) for step in steps], self.shapes.widths[gate])
+            dw[:, columns] = x.T @ dp
             if dx is not None:
-                dx += dp @ given.w[:, columns].T
+                dx += dp @ w[:, columns].T
             if db is not None:
                 db[columns] = dp.sum(axis=0)
+        return None if dx is None else dx.reshape(self.shared.T, self.shared.B, len(w)), dw, db
 
-        # q = h u + e, so du = hᵀ dq and de = Σ dq. Most cells make one such product, for all their gates.
-        du = None if given.u is None else np.zeros_like(given.u)
-        de = None if given.e is None else np.zeros_like(given.e)
+    def recurrent_gradients(self, steps: list[BackwardStep]) -> tuple[Array, Array]:
+        """q = h u + e, so du = hᵀ dq and de = Σ dq. Most cells make one such product, for all their gates."""
+        du, de = zeros_like(self.shared.given.u), zeros_like(self.shared.given.e)
         for gates in self.shared.products:
-            assert du is not None
-            h = self.all_steps([record.h.get(gates) for record in self.tape], len(du))
+            h = self.stacked([record.h.get(gates) for record in self.tape], len(du))
             for gate in gates:
-                columns = self.shapes.columns[gate]
-                dq = self.all_steps([step.dq.get((gates, gate)) for step in steps], columns.stop - columns.start)
-                du[:, columns] += h.T @ dq
+                dq = self.stacked([step.dq.get((gates, gate)) for step in steps], self.shapes.widths[gate])
+                du[:, self.shapes.columns[gate]] += h.T @ dq
                 if de is not None:
-                    de[columns] += dq.sum(axis=0)
+                    de[self.shapes.columns[gate]] += dq.sum(axis=0)
+        return du, de
 
-        H = self.shapes.H
-        dvectors = {v: self.all_steps([step.dvectors.get(v) for step in steps], H).sum(axis=0) for v in given.vectors}
-        dx = None if dx is None else dx.reshape(T, B, len(dw))
-        return self.pack(Inputs(dx, dw, du, db, de, dvectors, dmatrices, None, None, dstate))
+    def vector_gradient(self, steps: list[BackwardStep], name: str) -> Array:
+        """Every row of every step uses the same vector, so its gradient is the sum over both."""
+        return self.stacked([step.dvectors.get(name) for step in steps], self.shapes.H).sum(axis=0)
 
-    def all_steps(self, values: Iterable[Array], width: int) -> Array:
-        """Stack one (B, width) value from each step into (TB, width). None, or a masked row, counts as zeros."""
+    def stacked(self, values: list[Array], width: int) -> Array:
+        """Stack a (B, width) value from each step into (TB, width). None, or a masked row, counts as zeros."""
         given = self.shared.given
         zeros = array_module(given.w).zeros((self.shared.B, width), given.w.dtype)
-        stacked = np.concatenate([zeros[:0], *[zeros if value is None else value for value in values]])
-        return masked_rows(stacked, given.mask)
+        rows = np.concatenate([zeros if value is None else value for value in values] or [zeros[:0]])
+        return masked(rows, given.mask)
 
 
-def masked_rows(x: Array, mask: Array) -> Array:
-    """`x` with a row for each step of each sequence, (TB, N), and zeros in the rows that are masked."""
-    x = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    return x if mask is None else np.where(mask.reshape(len(x), 1), x, 0)
+def masked(rows: Array, mask: Array) -> Array:
+    """Zero the masked ones among `rows`, which are (TB, N)."""
+    return rows if mask is None else np.where(mask.reshape(len(rows), 1), rows, 0)
 
 
 def by_row(valid: Array, state: Array) -> Array:
     """Shape `valid` so that one entry covers a whole row of `state`, which may be a matrix."""
     axes = getattr(state, "ndim", 2)
     return valid if axes == 2 else valid.reshape(len(valid), *[1] * (axes - 1))
+
+
+def zeros_like(weight: Array) -> Array:
+    """Where a weight's gradient starts from. A weight that is left out, such as a bias, has none."""
+    return None if weight is None else np.zeros_like(weight)

@@ -229,7 +229,7 @@ def scan(cell):
     def case(d):
         B, T, I, H, time_major = d.size(1, 2), d.size(2), d.size(1, 2), d.size(1, 2), d.flag()
         GH, steps = len(cell.gates) * H, (T, B) if time_major else (B, T)
-        op = Scan(cell, time_major, outputs=d.size(1, len(cell.states)))
+        op = Scan(cell, H, time_major, outputs=range(d.size(1, len(cell.states))))
         mask, keep = d.one_of(d.mask(steps), None), d.one_of(2.0 * d.mask((B, H)), None)
         sizes = [(*steps, I), (I, GH), (H, GH), d.one_of((GH,), (2, GH))]
         sizes += [(B, H)] * len(cell.states) + [(len(cell.vectors), H)] * bool(cell.vectors)
