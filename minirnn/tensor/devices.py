@@ -43,9 +43,9 @@ def to_device(x: Array, device: str) -> Array:
 
 def read_only(x: Array) -> Array:
     """Return a view of `x` that can't be written into. CuPy has no such flag, so its arrays come back as they are."""
-    if array_module(x) is np:
+    if type(x) is np.ndarray or array_module(x) is np:
         x = np.asarray(x).view()
-        x.setflags(write=False)
+        x.setflags(False)  # write=False; the keyword is slow to parse
     return x
 
 

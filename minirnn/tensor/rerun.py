@@ -1,4 +1,4 @@
-"""Gradients of gradients.
+"""`mr.grad`, and gradients of gradients.
 
 A backward method is arithmetic like any other. Run it on Tensors instead of arrays, and it leaves a
 graph that can be differentiated in turn. What it reads from `self` must have a graph too, so forward
@@ -14,10 +14,61 @@ from typing import Any
 
 import numpy as np
 
+from minirnn.tensor import checks
+from minirnn.tensor.backward import backpropagate, history, run_backward
 from minirnn.tensor.devices import Array
 from minirnn.tensor.mode import switched
 from minirnn.tensor.op import Node, Op, as_tuple, new_op
-from minirnn.tensor.tensor import Tensor, as_array
+from minirnn.tensor.tensor import Tensor, TensorLike, as_array
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: TensorLike = None,
+    create_graph: bool = False,
+) -> tuple[Tensor, ...]:
+    """Return the gradient with respect to each of `inputs`: zeros for one that `outputs` doesn't depend on.
+
+    Unlike `backward`, this changes no `.grad` and leaves the graph in place. `grad_outputs` holds the
+    loss's gradient with respect to each output, and may be left out for single numbers. With
+    `create_graph=True` the results have a graph of their own, so they can be differentiated again.
+    """
+    one_output = isinstance(outputs, Tensor)
+    outputs, inputs = as_tuple(outputs), as_tuple(inputs)
+    for x in (*outputs, *inputs):
+        if not isinstance(x, Tensor):
+            raise TypeError(f"grad: outputs and inputs must be Tensors, got {type(x).__name__}.")
+    for k, x in enumerate(inputs):
+        if not x.requires_grad:
+            raise ValueError(f"grad: nothing was recorded for input {k}. Create it with requires_grad=True.")
+    if grad_outputs is None:
+        grad_outputs = [None] * len(outputs)
+    elif one_output and isinstance(grad_outputs, list | tuple) and all(np.isscalar(g) for g in grad_outputs):
+        grad_outputs = [grad_outputs] if outputs[0].ndim else grad_outputs  # a vector written as a list
+    doutputs = as_tuple(grad_outputs)
+    if len(doutputs) != len(outputs):
+        raise ValueError(f"grad: expected {len(outputs)} grad_outputs, one per output, got {len(doutputs)}.")
+
+    gradients: dict[Tensor, Any] = {}
+    with switched("recording", create_graph):
+        for y, given in zip(outputs, doutputs, strict=True):
+            seed = checks.first_gradient("grad", y, given)
+            dy = seed if create_graph else seed.data
+            gradients[y] = gradients[y] + dy if y in gradients else dy
+        wanted = set(inputs)
+        backpropagate(_leading_to(wanted, history(outputs)), gradients, rerun if create_graph else run_backward, wanted)
+    results = [gradients[x] if x in gradients else np.zeros_like(x.data) for x in inputs]
+    return tuple(dx if isinstance(dx, Tensor) and dx.requires_grad else Tensor(dx) for dx in results)
+
+
+def _leading_to(inputs: set[Tensor], nodes: list[Node]) -> list[Node]:
+    """Keep only the nodes through which a gradient can reach `inputs`."""
+    useful: set[Node] = set()
+    for node in reversed(nodes):
+        if any(x in inputs or x.node in useful for _, x in node.sources):
+            useful.add(node)
+    return [node for node in nodes if node in useful]
 
 
 class AsItWas(Op):
@@ -33,7 +84,7 @@ class AsItWas(Op):
         return dy
 
 
-def rerun(node: Node, doutputs: Sequence[Any]) -> Any:
+def rerun(node: Node, doutputs: list[Any]) -> list[Any]:
     """Return the gradients of `node`'s inputs, as Tensors with a graph."""
     inputs = list(node.input_arrays)
     for k, x in node.sources:
@@ -58,4 +109,4 @@ def rerun(node: Node, doutputs: Sequence[Any]) -> Any:
                     f"{node.name} can't be differentiated twice: its forward gave another result when run again. "
                     "Draw random numbers before the op, and pass them in."
                 )
-    return dinputs
+    return checks.input_gradients(node, as_tuple(dinputs), as_tensors=True)
