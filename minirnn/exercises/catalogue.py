@@ -9,13 +9,11 @@ import functools
 import linecache
 import os
 import re
-import tokenize
 from pathlib import Path
 from types import ModuleType
 
 from minirnn.display import Blocks, Report
-from minirnn.files import PathLike
-from minirnn.train.text import MARKS
+from minirnn.files import PathLike, decode
 
 MAX_BYTES = 1_000_000
 BLOCK = re.compile(r"^( *)# begin solution *\n(.*?)^ *# end solution *\n", re.MULTILINE | re.DOTALL)
@@ -113,12 +111,8 @@ def read_source(path: Path) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB.")
-    encoding = next((name for mark, name in MARKS.items() if data.startswith(mark)), None)
-    try:
-        text = data.decode(encoding or tokenize.detect_encoding(iter(data.splitlines(True)).__next__)[0])
-    except (UnicodeError, SyntaxError):
-        text = data.decode("cp1252", "replace")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\n") + "\n"
+    text, _ = decode(data, python=True)
+    return text.rstrip("\n") + "\n"
 
 
 def run_source(text: str, filename: str) -> ModuleType:

@@ -1,6 +1,5 @@
 """Reading a text file, however it was saved, and numbering its characters."""
 
-import codecs
 import re
 import unicodedata
 from pathlib import Path
@@ -9,20 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minirnn.files import PathLike
-from minirnn.ops.arguments import as_ids
+from minirnn.files import PathLike, decode
+from minirnn.guards.arguments import as_ids
 
 MAX_BYTES = 100_000_000
 MAX_VOCABULARY = 20_000
-
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 CONTROL = re.compile("[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
@@ -32,13 +22,13 @@ def read_text(path: PathLike, encoding: str | None = None) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Train on a part of it.")
-    encoding = encoding or next((name for mark, name in MARKS.items() if data.startswith(mark)), "utf-8")
     advice = "If it is text, name its encoding, for example --encoding cp1252 or --encoding utf-16-le."
     try:
-        text = data.decode(encoding)
+        text, encoding = decode(data, encoding)
     except LookupError:
         raise ValueError(f"--encoding {encoding!r} is not a text encoding. Try utf-8, cp1252 or utf-16-le.") from None
     except UnicodeError as error:
+        encoding = encoding or getattr(error, "encoding", "Unicode")
         raise ValueError(f"{path} is not {encoding} text (see byte {getattr(error, 'start', 0)}). {advice}") from None
     if "\x00" in text:
         line = text.count("\n", 0, text.index("\x00")) + 1
