@@ -79,12 +79,18 @@ def _check(args: argparse.Namespace) -> int:
     elif args.name:
         results[0].show()
     else:
-        rows = [[r.name, "passed" if r else "-" if r.message == NOT_STARTED else f"{r.score:.0%}"] for r in results]
+        rows = [[result.name, _score(result)] for result in results]
         Blocks([Table(["exercise", "score"], rows)]).show()
         for result in (result for result in results if not result and result.message != NOT_STARTED):
             result.show()
         _say(f"{sum(map(bool, results))} of {len(results)} passed.")
     return 0 if all(results) else 1
+
+
+def _score(result: Result) -> str:
+    if result:
+        return "passed"
+    return "-" if result.message == NOT_STARTED else f"{result.score:.0%}"
 
 
 def _watch(args: argparse.Namespace) -> int:

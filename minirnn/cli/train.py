@@ -42,11 +42,15 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     out = args.out or Path(args.resume if isinstance(args.resume, str) else "model.safetensors")
-    source = out if args.resume is True else None if args.resume is None else Path(args.resume)
+    source = None  # the checkpoint to go on from
+    if args.resume is True:  # --resume, with no FILE
+        source = out
+    elif args.resume is not None:
+        source = Path(args.resume)
     text = read_text(args.text, args.encoding)
     replacing = _check_out(out, source)
     manual_seed(args.seed)
-    trainer = _resumed(args, source, text) if source else CharTrainer(text, device=args.device, **_given(args))
+    trainer = _resumed(args, source, text) if source else CharTrainer(text, device=args.device, **_options_given(args))
 
     def save() -> None:
         nonlocal replacing
@@ -83,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     return 130 if val_loss is None else 0
 
 
-def _given(args: argparse.Namespace) -> dict[str, Any]:
+def _options_given(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, flag) for flag, name in OPTIONS.items() if getattr(args, flag) is not None}
 
 

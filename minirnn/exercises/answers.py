@@ -28,7 +28,7 @@ def source_of(answers: Sequence[Any]) -> str:
             parts[name] = f"from {value.__module__} import {value.__name__} as {name}"
         elif found := next(_definitions(name, value), None):
             (text, node, namespace), parts[name] = found, ""
-            for used in (n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n.id not in _bound(node)):
+            for used in (n.id for n in ast.walk(node) if isinstance(n, ast.Name) and n.id not in _names_defined(node)):
                 if used in namespace:
                     add(used, namespace[used], namespace.get("__name__"))
             del parts[name]  # so that it comes after what it uses
@@ -57,11 +57,11 @@ def _definitions(name: str, value: Any) -> Iterator[tuple[str, ast.stmt, dict[st
         lines = linecache.getlines(code.co_filename)
         for node in ast.parse("".join(lines)).body:
             first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
-            if first <= code.co_firstlineno <= (node.end_lineno or 0) and name in _bound(node):
+            if first <= code.co_firstlineno <= (node.end_lineno or 0) and name in _names_defined(node):
                 yield "".join(lines[first - 1 : node.end_lineno]).rstrip(), node, function.__globals__
 
 
-def _bound(node: ast.stmt) -> set[str]:
+def _names_defined(node: ast.stmt) -> set[str]:
     """The names that a definition gives values to: its own, its arguments and its local variables."""
     names = {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return names | {n.arg for n in ast.walk(node) if isinstance(n, ast.arg)} | {getattr(node, "name", "")}

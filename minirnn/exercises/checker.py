@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minirnn import ops
 from minirnn.check import diagnose, gradcheck
 from minirnn.check.axes import hand_written_axes
+from minirnn.check.cell_inputs import WrappedCell, input_shapes, scan_by_name
 from minirnn.check.debugger import debug
 from minirnn.check.patterns import Axes, close, pattern
 from minirnn.exercises.feedback import cause, faulty_line
 from minirnn.exercises.rules import Refused, call_by_the_rules, stray_arrays
 from minirnn.ops.cell import Cell, Step
+from minirnn.ops.cell_shapes import CellShapes
 from minirnn.tensor import Op, Tensor, grad
 from minirnn.tensor.op import as_tuple
 
@@ -43,13 +44,11 @@ class Checker:
         return mask
 
     def sequence(self, cell: Cell, masked: bool = False) -> dict[str, Any]:
-        """Random `x`, initial states, `w`, `u`, `b`, and perhaps `vectors` and `mask`, for a cell like this one."""
-        B, T, I, H = self.sizes(4)
-        GH = len(cell.gates) * H
-        inputs = {"x": self.normal(B, T, I), **{f"{state}0": self.normal(B, H) for state in cell.states}}
-        inputs |= {"w": self.normal(I, GH), "u": self.normal(H, GH)}
-        inputs["b"] = self.normal(2, GH) if isinstance(cell, ops.cells.GRU) else self.normal(GH)
-        inputs |= {"vectors": self.normal(len(cell.vectors), H)} if cell.vectors else {}
+        """Random `x`, initial states and weights, and perhaps `mask`, for a cell like this one."""
+        return self._sequence(cell, masked, *self.sizes(4))
+
+    def _sequence(self, cell: Cell, masked: bool, B: int, T: int, I: int, H: int) -> dict[str, Any]:
+        inputs = {name: self.normal(*shape) for name, shape in input_shapes(cell, B, T, I, H).items()}
         return inputs | ({"mask": self.mask(B, T)} if masked else {})
 
     def call(self, function: Callable[..., Any], *arguments: Any, library: bool = False) -> Any:
@@ -69,32 +68,33 @@ class Checker:
         self._verify(solution, inputs)
         right, mine, wrong_before = solution(), answer(), self._wrong_points()
         outputs = as_tuple(right.forward(*inputs.values()))
-        self._several(["forward"] * len(outputs), self.call(mine.forward, *inputs.values()), outputs, {})
+        self._compare_each(["forward"] * len(outputs), self.call(mine.forward, *inputs.values()), outputs, {})
         upstream = [self.normal(*np.shape(y)) for y in outputs]
         axes = hand_written_axes({name: np.asarray(x) for name, x in inputs.items()}, [*map(np.asarray, outputs)])
         gradients = self.call(mine.backward, *upstream)
-        self._several([f"d{name}" for name in inputs], gradients, as_tuple(right.backward(*upstream)), axes)
+        self._compare_each([f"d{name}" for name in inputs], gradients, as_tuple(right.backward(*upstream)), axes)
         if self._feedback is None and self._wrong_points() > wrong_before:
             self._feedback = self._explain(answer, list(inputs.values()), diagnosis)
 
     def cell(self, answer: Cell, solution: Cell, like: str | None = None, explain: bool = True) -> None:
-        """The same for a Cell, run over a masked sequence."""
-        inputs = self.sequence(solution, masked=True)
-        mask, wrong_before = inputs.pop("mask"), self._wrong_points()
+        """The same for a Cell, run over a masked sequence, in training and in evaluation."""
+        B, T, I, H = self.sizes(4)
+        inputs = self._sequence(solution, True, B, T, I, H)
+        options, wrong_before = {"mask": inputs.pop("mask"), "return_sequences": True}, self._wrong_points()
+        leaves = [Tensor(x, requires_grad=True) for x in inputs.values()]
+        axes = dict.fromkeys("wub", Axes.of_weights(CellShapes(solution, H)))
 
         def run(cell: Cell, *values: Tensor) -> tuple[Tensor, ...]:
-            t = dict(zip(inputs, values, strict=True))
-            options = {"vectors": t.get("vectors"), "mask": mask, "return_sequences": True}
-            return ops.scan(cell, t["x"], [t[f"{s}0"] for s in solution.states], t["w"], t["u"], t["b"], **options)
+            return scan_by_name(cell, solution, H, dict(zip(inputs, values, strict=True)), **options)
 
-        self._verify(lambda *values: run(solution, *values), inputs)
-        leaves = [Tensor(x, requires_grad=True) for x in inputs.values()]
-        right, mine = run(solution, *leaves), run(_Guarded(answer, self), *leaves)
-        self._several(["forward"] * len(right), [y.data for y in mine], [y.data for y in right], {})
-        upstream = [self.normal(*y.shape) for y in right]
-        got, expected = ([dx.data for dx in grad(outputs, leaves, upstream)] for outputs in (mine, right))
-        axes = {name: Axes(gates=solution.gates) for name in "wub"}
-        self._several([f"d{name}" for name in inputs], got, expected, axes)
+        upstream = [self.normal(*y.shape) for y in run(solution, *leaves)]
+        for training in (True, False):
+            options["training"] = training
+            self._verify(lambda *values: run(solution, *values), inputs)
+            right, mine = run(solution, *leaves), run(_CellUnderRules(answer, self, H), *leaves)
+            self._compare_each(["forward"] * len(right), [y.data for y in mine], [y.data for y in right], {})
+            got, expected = ([dx.data for dx in grad(outputs, leaves, upstream)] for outputs in (mine, right))
+            self._compare_each([f"d{name}" for name in inputs], got, expected, axes)
         if explain and self._feedback is None and self._wrong_points() > wrong_before:
             self._feedback = self._explain(answer, [], {"like": like, "masked": True})
 
@@ -120,7 +120,7 @@ class Checker:
         if self._verifying and not (report := gradcheck(solution, inputs, directions=2)):
             raise ValueError(f"The solution fails its gradient check.\n{report}")
 
-    def _several(self, names: Sequence[str], got: Any, expected: Sequence[Any], axes: dict[str, Axes]) -> None:
+    def _compare_each(self, names: Sequence[str], got: Any, expected: Sequence[Any], axes: dict[str, Axes]) -> None:
         values = as_tuple(got)
         for k, (name, right) in enumerate(zip(names, expected, strict=True)):
             if right is not None and len(values) != len(names):
@@ -132,25 +132,28 @@ class Checker:
         self._points[name] = self._points.get(name) or _difference(got, np.asarray(expected, float), rtol, axes)
 
 
-class _Guarded(Cell):
+class _CellUnderRules(WrappedCell):
     """The learner's cell, with each call made under the checker's rules."""
 
-    def __init__(self, cell: Cell, checker: Checker) -> None:
-        self.cell, self.checker = cell, checker
-        self.gates, self.states, self.vectors = cell.gates, cell.states, cell.vectors
+    def __init__(self, cell: Cell, checker: Checker, H: int) -> None:
+        super().__init__(cell)
+        self.checker, self.carried = checker, CellShapes(cell, H).carried
 
     def forward(self, step: Step, *state: Any) -> Any:
-        return self.shaped(self.cell.forward, step, state)
+        return self.shaped(self.cell.forward, step, state, tuple(self.carried))
 
     def backward(self, step: Step, *dstate: Any) -> Any:
-        return self.shaped(self.cell.backward, step, dstate)
+        return self.shaped(self.cell.backward, step, dstate, self.states)
 
-    def shaped(self, method: Callable[..., Any], step: Step, values: Sequence[Any]) -> Any:
+    def shaped(self, method: Callable[..., Any], step: Step, values: Sequence[Any], names: tuple[str, ...]) -> Any:
+        """Call `method`, which has to return a value for each of `names`."""
         result = self.checker.call(method, step, *values)
         shapes = [getattr(x, "shape", None) for x in as_tuple(result)]
-        if shapes != [x.shape for x in values]:
+        expected = [(len(values[0]), *self.carried[name]) for name in names]
+        if shapes != expected:
             place = f"{method.__name__} (line {method.__code__.co_firstlineno})"
-            raise Refused(f"{place} returned shapes {shapes}, expected a {values[0].shape} for each of {self.states}.")
+            wanted = f"a {expected[0]} for each of" if len(set(expected)) == 1 else f"{expected} for"
+            raise Refused(f"{place} returned shapes {shapes}, expected {wanted} {names}.")
         return result
 
 

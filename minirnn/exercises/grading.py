@@ -70,7 +70,7 @@ def grade(
     if not message and test._feedback is not None:
         needed = exercise.hints_before_feedback()
         waiting = f"The cause and the line are shown after the last hint. You have seen {hints_seen} of {needed}."
-        message = waiting if hints_seen < needed else _read_in_time(test._feedback)
+        message = waiting if hints_seen < needed else _feedback_until_timeout(test._feedback)
 
     points = {name: test._points.get(name, "not reached") for name in wanted._points}
     passed = not message and not any(points.values())
@@ -96,11 +96,11 @@ def _attempt(
     except Refused as error:
         test._points, message = {}, str(error)
     except (Exception, SystemExit, OutOfTime) as error:
-        message = _explain(error, answer, seconds)
+        message = _error_message(error, answer, seconds)
     return test, message
 
 
-def _read_in_time(feedback: Iterator[str]) -> str:
+def _feedback_until_timeout(feedback: Iterator[str]) -> str:
     """As much as can be worked out. That runs the answer many more times, which must not affect its mark."""
     lines = []
     with (
@@ -114,7 +114,7 @@ def _read_in_time(feedback: Iterator[str]) -> str:
     return "\n".join(lines)
 
 
-def _explain(error: BaseException, answer: Any, seconds: float) -> str:
+def _error_message(error: BaseException, answer: Any, seconds: float) -> str:
     line = users_line(traceback.extract_tb(error.__traceback__))
     if isinstance(error, OutOfTime):
         return f"Still running after {seconds:g} seconds. Is there an endless loop?\n  at {line}"
@@ -124,7 +124,7 @@ def _explain(error: BaseException, answer: Any, seconds: float) -> str:
         return f"There is still code to write.\n  at {line}"
     if isinstance(error, AttributeError) and answer is not None and error.obj is answer:
         return f"The answer must define {error.name}. Keep the names that the starter gave."
-    return describe(error).replace("_Guarded", "your cell")
+    return describe(error).replace("_CellUnderRules", "your cell")
 
 
 @contextmanager

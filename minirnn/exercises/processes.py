@@ -26,7 +26,7 @@ def grade_file(
         if read_source(file) == exercise.starter:
             return Result(exercise.name, message=NOT_STARTED)
     except (OSError, ValueError) as error:
-        return Result(exercise.name, message=str(error) if file.exists() else _missing(file))
+        return Result(exercise.name, message=str(error) if file.exists() else _missing_file_message(file))
 
     hints_seen = max(hints_seen, Folder(file.parent).hints_seen(exercise))
     paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
@@ -57,7 +57,7 @@ def grade_file(
     return Result(**answer)
 
 
-def _missing(file: Path) -> str:
+def _missing_file_message(file: Path) -> str:
     """Learners rename files, and an archive adds a folder."""
     inside = (path for pattern in ("*", "*/*") for path in sorted(file.parent.glob(pattern)))
     near = next((path for path in inside if name_of(file).lower() in path.name.lower() and path.is_file()), None)

@@ -6,7 +6,7 @@ they may hold anything, NaN included. "mean" divides by the number of positions 
 
 import numpy as np
 
-from minirnn.ops.arguments import as_ids, as_mask, over_features
+from minirnn.guards.arguments import as_ids, as_mask, over_features
 from minirnn.ops.arithmetic import where
 from minirnn.ops.elementwise import logistic
 from minirnn.ops.reductions import log_probabilities
@@ -68,7 +68,7 @@ def cross_entropy(logits: TensorLike, targets: TensorLike, mask: TensorLike = No
         )
     mask = _position_mask(name, mask, targets, logits.device)
     targets = as_ids(name, "targets", targets, logits.shape[-1], logits.device, mask)
-    return _reduce(name, CrossEntropy()(_masked(logits, mask), targets), mask, reduction)
+    return _reduce(name, CrossEntropy()(_zero_where_masked(logits, mask), targets), mask, reduction)
 
 
 def binary_cross_entropy(
@@ -76,7 +76,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The loss in nats of `logits`, the scores before any sigmoid, against `targets` between 0 and 1."""
     name = "binary_cross_entropy"
-    z, t, mask = _pair(name, logits, targets, mask)
+    z, t, mask = _prediction_and_target(name, logits, targets, mask)
     if ((t.data < 0) | (t.data > 1)).any():
         raise ValueError(f"{name}: targets must lie between 0 and 1. Are logits and targets swapped?")
     return _reduce(name, BinaryCrossEntropy()(z, t), mask, reduction)
@@ -86,11 +86,11 @@ def squared_error(
     predictions: TensorLike, targets: TensorLike, mask: TensorLike = None, reduction: str = "mean"
 ) -> Tensor:
     """(predictions - targets)², averaged over every entry that counts. A (B, T) mask covers whole steps."""
-    y, t, mask = _pair("squared_error", predictions, targets, mask)
+    y, t, mask = _prediction_and_target("squared_error", predictions, targets, mask)
     return _reduce("squared_error", SquaredError()(y, t), mask, reduction)
 
 
-def _pair(name: str, y: TensorLike, t: TensorLike, mask: TensorLike) -> tuple[Tensor, Tensor, Array]:
+def _prediction_and_target(name: str, y: TensorLike, t: TensorLike, mask: TensorLike) -> tuple[Tensor, Tensor, Array]:
     y = as_tensor(y, name, "the prediction")
     y = y if y.dtype.kind == "f" else y.astype(float)
     if not isinstance(t, Tensor) or t.dtype.kind != "f":
@@ -100,7 +100,7 @@ def _pair(name: str, y: TensorLike, t: TensorLike, mask: TensorLike) -> tuple[Te
             f"{name}: targets has shape {t.shape}, but the prediction has {y.shape}. Reshape one to match."
         )
     mask = _position_mask(name, mask, y, y.device)
-    return _masked(y, mask), _masked(t, mask), mask
+    return _zero_where_masked(y, mask), _zero_where_masked(t, mask), mask
 
 
 def _position_mask(name: str, mask: TensorLike, targets: Array, device: str) -> Array:
@@ -112,14 +112,14 @@ def _position_mask(name: str, mask: TensorLike, targets: Array, device: str) -> 
     return np.broadcast_to(over_features(mask, targets), shape)
 
 
-def _masked(x: Tensor, mask: Array) -> Tensor:
+def _zero_where_masked(x: Tensor, mask: Array) -> Tensor:
     return x if mask is None else where(over_features(mask, x), x, 0)
 
 
 def _reduce(name: str, losses: Tensor, mask: Array, reduction: str) -> Tensor:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}.")
-    losses = _masked(losses, mask)
+    losses = _zero_where_masked(losses, mask)
     if reduction == "none":
         return losses
     if reduction == "sum":

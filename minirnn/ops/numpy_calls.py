@@ -91,7 +91,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return OPS[function](*args, **kwargs)
 
     tensors: list[Tensor] = []
-    result = function(*_values(args, tensors), **{key: _values(value, tensors) for key, value in kwargs.items()})
+    result = function(*_as_arrays(args, tensors), **{key: _as_arrays(value, tensors) for key, value in kwargs.items()})
     has_slope = function not in FLAT or (function is np.full_like and len(tensors) > 1)
     if has_slope and _holds_floats(result) and mode.recording and any(t.requires_grad for t in tensors):
         raise TypeError(
@@ -107,10 +107,10 @@ def constant(function: Any, *args: Any, **kwargs: Any) -> Tensor:
     return result if isinstance(result, Tensor) else Tensor(result)
 
 
-def _values(x: Any, tensors: list[Tensor]) -> Any:
+def _as_arrays(x: Any, tensors: list[Tensor]) -> Any:
     """Replace the Tensors in `x` by their arrays, noting each in `tensors`."""
     if isinstance(x, list | tuple):
-        return type(x)(_values(item, tensors) for item in x)
+        return type(x)(_as_arrays(item, tensors) for item in x)
     if isinstance(x, Tensor):
         tensors.append(x)
         return x.data

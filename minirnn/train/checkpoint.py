@@ -38,14 +38,14 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None, extr
     _check_arguments("save", model, optimizer)
     arrays = {f"model/{name}": array for name, array in model.state_dict().items()}
     info = {"extra": extra, "random": generator.bit_generator.state}
-    for k, layer in enumerate(_stateful(model)):
+    for k, layer in enumerate(_stateful_layers(model)):
         arrays |= {f"state/{k}/{n}": s.numpy() for n, s in enumerate(layer.state or ())}
     if optimizer is not None:
         info["optimizer"] = {"kind": type(optimizer).__name__, "steps": optimizer.steps, **_settings(optimizer)}
         for k, state in enumerate(optimizer.state):
             arrays |= {f"optimizer/{k}/{slot}": to_device(value, "cpu") for slot, value in state.items()}
     try:
-        text = json.dumps(info, default=_plain)
+        text = json.dumps(info, default=_as_json)
     except (TypeError, ValueError) as error:
         raise TypeError(f"save: extra may hold only numbers, strings, None, lists and dicts: {error}") from None
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
@@ -87,7 +87,7 @@ def restore(checkpoint: Checkpoint, model: Module, optimizer: Optimizer | None =
         stored = checkpoint.info["optimizer"]
         vars(optimizer).update({name: stored[name] for name in ("steps", *_settings(optimizer)) if name in stored})
         optimizer.state = [checkpoint.section(f"optimizer/{k}") for k in range(len(optimizer.parameters))]
-        for k, layer in enumerate(_stateful(model)):
+        for k, layer in enumerate(_stateful_layers(model)):
             state, device = checkpoint.section(f"state/{k}"), layer.cells[0].w.device
             layer.state = tuple(Tensor(state[str(n)], device=device) for n in range(len(state))) or None
         generator.bit_generator.state = checkpoint.info["random"]
@@ -123,11 +123,11 @@ def _settings(optimizer: Optimizer) -> dict[str, Any]:
     return {name: value for name, value in vars(optimizer).items() if isinstance(value, int | float | np.number)}
 
 
-def _stateful(model: Module) -> list[Recurrent]:
+def _stateful_layers(model: Module) -> list[Recurrent]:
     return [layer for layer in model.modules() if isinstance(layer, Recurrent) and layer.stateful]
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
     raise TypeError(f"got {type(value).__name__}.")

@@ -8,7 +8,20 @@ from pathlib import Path
 import minirnn
 
 PACKAGE = Path(minirnn.__file__).parent
-ORDER = ["extras", "files", "places", "tensor", "ops", "layers", "terminal", "display", "fuse", "train", "check"]
+ORDER = [
+    "extras",
+    "files",
+    "places",
+    "tensor",
+    "guards",
+    "ops",
+    "layers",
+    "terminal",
+    "display",
+    "fuse",
+    "train",
+    "check",
+]
 ORDER += ["explain", "interop", "exercises", "cli"]
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
@@ -50,3 +63,35 @@ def test_nothing_unpickles_or_needs_unix_and_text_files_name_their_encoding():
             assert name not in ("fork", "alarm", "setitimer", "symlink", "symlink_to"), text
             if name in ("read_text", "write_text") and isinstance(call.func, ast.Attribute):
                 assert "utf-8" in text, text
+
+
+def is_text_or_list(node):
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, str | bytes)
+    if isinstance(node, ast.BinOp):
+        return isinstance(node.op, ast.Add | ast.Mult) and (is_text_or_list(node.left) or is_text_or_list(node.right))
+    return isinstance(node, ast.JoinedStr | ast.List | ast.ListComp | ast.Tuple)
+
+
+def is_condition(node):
+    if isinstance(node, ast.Call):
+        return ast.unparse(node.func) in ("bool", "isinstance", "any", "all")
+    if isinstance(node, ast.BoolOp):
+        return any(map(is_condition, node.values))
+    return isinstance(node, ast.Compare) or (isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not))
+
+
+def multiplications_by_a_condition(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+            sides = (node.left, node.right)
+            if any(map(is_text_or_list, sides)) and any(map(is_condition, sides)):
+                yield node.lineno
+
+
+def test_no_text_or_list_is_multiplied_by_a_condition():
+    for puzzle in ('"s" * (n != 1)', "bool(b) * [b]", 'f"{x}" * (not y)', '("a" + b) * (c and d > 0)'):
+        assert list(multiplications_by_a_condition(ast.parse(puzzle))), puzzle
+    for plain in ("dy * (x > 0)", "[None] * len(x)", '"-" * (width or 80)'):
+        assert not list(multiplications_by_a_condition(ast.parse(plain))), plain
+    assert [f"{path}:{line}" for path, tree in TREES.items() for line in multiplications_by_a_condition(tree)] == []
