@@ -18,6 +18,8 @@ FLAGS = (
     "dropout", "dtype", "go_backwards", "merge_mode", "recurrent_dropout", "return_sequences", "return_state",
     "stateful", "time_major", "zero_output_for_mask",
 )  # fmt: skip
+# Exactly these classes: a subclass may compute anything.
+EXPORTED_CELLS = (cells.RNN, cells.LSTM, cells.ProjectedLSTM, cells.GRU, cells.ResetBeforeGRU)
 
 
 def build(
@@ -26,12 +28,14 @@ def build(
     """Make the layer that has these weights, listed by layer and then direction."""
     if unknown := sorted(set(flags) - set(FLAGS)):
         raise TypeError(f"{where}: got the unknown option(s) {unknown}. The layer's flags are {list(FLAGS)}.")
-    sizes = len(weights[0].w), len(weights[0].u)
+    sizes = len(weights[0].w), _hidden_size(weights[0])
     flags = flags | {"num_layers": len(weights) // directions, "bidirectional": directions == 2}
     flags["bias"] = weights[0].b is not None
     layer: Recurrent
     if kind is not None:
         layer = kind(cell, *sizes, **flags)
+    elif isinstance(cell, cells.ProjectedLSTM):
+        layer = layers.LSTM(*sizes, proj_size=cell.proj_size, **flags)
     elif isinstance(cell, cells.LSTM):
         layer = layers.LSTM(*sizes, peephole=cell.peephole, **flags)
     elif isinstance(cell, cells.RNN):
@@ -44,8 +48,22 @@ def build(
 
 def fill(where: str, layer: Recurrent, cell: Cell, weights: Sequence[Weights], directions: int) -> None:
     """Put these weights into `layer`. If anything doesn't fit, nothing changes."""
-    theirs = _describe(cell, weights[0], len(weights), directions)
-    ours = _describe(layer.equations, layer.cells[0], len(layer.cells), 2 if layer.bidirectional else 1)
+    theirs = {
+        "the cell": repr(cell),
+        "input_size": len(weights[0].w),
+        "hidden_size": _hidden_size(weights[0]),
+        "num_layers": len(weights) // directions,
+        "bidirectional": directions == 2,
+        "bias": weights[0].b is not None,
+    }
+    ours = {
+        "the cell": repr(layer.equations),
+        "input_size": layer.input_size,
+        "hidden_size": layer.hidden_size,
+        "num_layers": layer.num_layers,
+        "bidirectional": bool(layer.bidirectional),
+        "bias": layer.cells[0].b is not None,
+    }
     if differences := [f"{k} is {theirs[k]} there and {ours[k]} in the layer" for k in ours if theirs[k] != ours[k]]:
         raise ValueError(f"{where}: these weights are for another layer: {'; '.join(differences)}.")
     layer.load_state_dict(_state_dict(weights))
@@ -56,25 +74,30 @@ def check_layer(where: str, layer: Any) -> None:
         raise TypeError(f"{where}: layer must be a minirnn RNN, GRU or LSTM layer, got {type(layer).__name__}.")
 
 
-def exported_weights(where: str, layer: Recurrent) -> list[Weights]:
-    """Return NumPy copies of the weights, with any `forget_bias` added in, since no target has that setting."""
+def exported_weights(where: str, layer: Recurrent, *, can_project: bool = False) -> list[Weights]:
+    """Return NumPy copies of the weights, with any `forget_bias` added in, since no target has that setting.
+
+    `can_project` says that the target has a place for the projection of an LSTM with `proj_size`.
+    """
     check_layer(where, layer)
     cell = layer.equations
     refuse(
         where,
         {
-            f"the custom cell {type(cell).__name__}": type(cell).__module__ != cells.__name__,
+            f"the custom cell {type(cell).__name__}": type(cell) not in EXPORTED_CELLS,
+            "proj_size": isinstance(cell, cells.ProjectedLSTM) and not can_project,
             f"{type(layer).__name__}'s own forward": type(layer).forward is not Recurrent.forward,
             "cell_clip": getattr(cell, "cell_clip", 0),
         },
     )
     result = []
     for part in layer.cells:
-        w, u, b, vectors = (None if p is None else p.numpy() for p in (part.w, part.u, part.b, part.vectors))
+        parameters = (part.w, part.u, part.b, part.vectors, part.matrices.get("projection"))
+        w, u, b, vectors, projection = (None if p is None else p.numpy() for p in parameters)
         if isinstance(cell, cells.LSTM) and cell.forget_bias:
             shift = np.repeat([0, cell.forget_bias, 0, 0], layer.hidden_size).astype(part.u.dtype)
             b = shift if b is None else b + shift
-        result.append(Weights(w, u, b, vectors))
+        result.append(Weights(w, u, b, vectors, projection))
     return result
 
 
@@ -108,17 +131,12 @@ def read_file(where: str, path: PathLike) -> bytes:
 
 
 def _state_dict(weights: Sequence[Weights]) -> dict[str, Any]:
-    return {
-        f"cells.{k}.{name}": a for k, one in enumerate(weights) for name, a in one._asdict().items() if a is not None
-    }
+    state = {}
+    for k, (w, u, b, vectors, projection) in enumerate(weights):
+        arrays = {"w": w, "u": u, "b": b, "vectors": vectors, "matrices.projection": projection}
+        state |= {f"cells.{k}.{name}": array for name, array in arrays.items() if array is not None}
+    return state
 
 
-def _describe(cell: Cell, first: Any, count: int, directions: int) -> dict[str, Any]:
-    return {
-        "the cell": repr(cell),
-        "input_size": len(first.w),
-        "hidden_size": len(first.u),
-        "num_layers": count // directions,
-        "bidirectional": directions == 2,
-        "bias": first.b is not None,
-    }
+def _hidden_size(weights: Weights) -> int:
+    return len(weights.u) if weights.projection is None else len(weights.projection)

@@ -32,8 +32,10 @@ def from_keras(
     `flags` are the layer's, such as `return_state=True`, and take precedence.
     """
     where, stored = _source("from_keras", layer, name)
-    if stored.doubt and not _in_cudnn_layout(stored):  # cuDNN has only tanh and sigmoid
-        raise ValueError(f"{where}: {stored.doubt} If you know its settings, build the layer and call load_keras.")
+    if stored.why_unknown and not _in_cudnn_layout(stored):  # cuDNN has only tanh and sigmoid
+        raise ValueError(
+            f"{where}: {stored.why_unknown} If you know its settings, build the layer and call load_keras."
+        )
     settings = _settings(where, stored) or {"activation": activation, "reset_after": reset_after}
     sizes, cell, weights = _convert(where, stored, settings)
     leave_out(where, "dropout", settings.get("dropout", 0.0))
@@ -45,6 +47,7 @@ def from_keras(
 def load_keras(layer: Recurrent, source: Any, *, name: str | None = None) -> None:
     """Put the weights of any source that `from_keras` takes into `layer`. If they don't fit, nothing changes."""
     check_layer("load_keras", layer)
+    refuse("load_keras", {"proj_size": isinstance(layer.equations, cells.ProjectedLSTM)})
     where, stored = _source("load_keras", source, name)
     cell = layer.equations
     own = {"activation": getattr(cell, "activation", "tanh"), "reset_after": isinstance(cell, cells.GRU)}
@@ -96,7 +99,8 @@ def to_keras(layer: Recurrent, *, package: str = "keras") -> Any:
 def _keras_layer(keras: Any, layer: Recurrent, top: bool, like: Weights) -> Any:
     cell, dtype = layer.equations, like.w.dtype.name
     options = {flag: bool(getattr(layer, flag)) for flag in SHARED_FLAGS}
-    options["return_sequences"] |= not top
+    if not top:
+        options["return_sequences"] = True
     settings: dict[str, Any] = {"use_bias": like.b is not None, "recurrent_dropout": layer.recurrent_dropout}
     if layer.time_major and not hasattr(keras, "ops"):
         settings["time_major"] = True
@@ -160,13 +164,14 @@ def _flatten(where: str, entry: dict[str, Any]) -> dict[str, Any]:
 
 def _convert(where: str, stored: StoredLayer, settings: dict[str, Any]) -> tuple[Sizes, Cell, list[Weights]]:
     first = stored.directions[0]
-    count = 2 + bool(settings.get("use_bias", len(first) > 2))
+    count = 3 if settings.get("use_bias", len(first) > 2) else 2
     if any(len(arrays) != count for arrays in stored.directions):
         raise ValueError(
             f"{where}: the layer has {[len(arrays) for arrays in stored.directions]} weights per direction, expected "
             f"{count}: {', '.join(['kernel', 'recurrent_kernel', 'bias'][:count])}."
         )
-    if len(stored.directions) != 1 + ("merge_mode" in settings) and "gates" in settings:
+    configured_directions = 2 if "merge_mode" in settings else 1
+    if "gates" in settings and len(stored.directions) != configured_directions:
         raise ValueError(
             f"{where}: the configuration doesn't fit the {len(stored.directions)} direction(s) of weights."
         )
@@ -184,7 +189,13 @@ def _convert(where: str, stored: StoredLayer, settings: dict[str, Any]) -> tuple
         settings = settings | {"reset_after": cudnn or first[2].ndim == 2}
     cell = _cell(where, G, settings)
     refuse(where, {"cuDNN's weights with reset_after=False": cudnn and isinstance(cell, cells.ResetBeforeGRU)})
-    layouts = ("I, GH", "H, GH", "2GH" if cudnn else "2, GH" if isinstance(cell, cells.GRU) else "GH")
+    if cudnn:
+        bias_layout = "2GH"
+    elif isinstance(cell, cells.GRU):
+        bias_layout = "2, GH"
+    else:
+        bias_layout = "GH"
+    layouts = ("I, GH", "H, GH", bias_layout)
     weights = []
     for arrays in stored.directions:
         checked = [

@@ -32,7 +32,7 @@ Place = tuple[str, ...]
 class StoredLayer:
     directions: list[list[Array]]  # kernel, recurrent kernel and any bias; forward first
     config: dict[str, Any] | None = None  # its "class_name" and "config"
-    doubt: str = ""  # why, with no config, the usual activations can't be assumed
+    why_unknown: str = ""  # why, with no config, the usual activations can't be assumed
 
 
 class Refusal(ValueError):
@@ -89,7 +89,7 @@ def _datasets(h5py: Any, file: Any, size: int) -> dict[Place, Any]:
 def _layers(file: Any, datasets: dict[Place, Any], config: str | bytes | None) -> dict[str, StoredLayer]:
     by_name = "model_weights" in file or any(key.startswith("layer_names") for key in file.attrs)
     described = list(_walk(json.loads(config))) if config else []
-    doubt = "the model's configuration doesn't describe this layer." if config else _old_defaults(file)
+    why_unknown = "the model's configuration doesn't describe this layer." if config else _old_defaults(file)
 
     found = {}
     for place, directions in _group(_cells_by_name(datasets) if by_name else _cells_by_class(datasets)).items():
@@ -102,7 +102,7 @@ def _layers(file: Any, datasets: dict[Place, Any], config: str | bytes | None) -
             names = _stored_names(file, place) or slots
         names, entry = entries[0] if len(entries) == 1 else (names, None)
         label = "/".join(names) if "/".join(names) not in found else "/".join(place)
-        found[label] = StoredLayer(directions, entry, "" if entry else doubt)
+        found[label] = StoredLayer(directions, entry, "" if entry else why_unknown)
     return found
 
 

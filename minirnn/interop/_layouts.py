@@ -24,6 +24,7 @@ class Weights(NamedTuple):
     u: Array
     b: Array = None
     vectors: Array = None
+    projection: Array = None  # (H, P), for an LSTM with proj_size
 
 
 def reorder(a: Array, source: str, target: str) -> Array:

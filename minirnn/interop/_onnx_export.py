@@ -49,10 +49,11 @@ def to_onnx(layer: Recurrent, path: PathLike, *, lengths: bool = False, initial_
     final = []
     for level in range(layer.num_layers):
         top = level == layer.num_layers - 1
-        initial = [""] * n
-        for s in range(n * initial_state):
-            given = [graph.input(f"initial_state_{(level * D + d) * n + s}", ["batch", H]) for d in range(D)]
-            initial[s] = graph.add("Concat", *[graph.add("Unsqueeze", one, [0]) for one in given], axis=0)
+        initial = ["" for _ in range(n)]
+        if initial_state:
+            for s in range(n):
+                given = [graph.input(f"initial_state_{(level * D + d) * n + s}", ["batch", H]) for d in range(D)]
+                initial[s] = graph.add("Concat", *[graph.add("Unsqueeze", one, [0]) for one in given], axis=0)
         y, *state = [f"{name}{level}" for name in ("Y", "Y_h", "Y_c")[: n + 1]]
         _add_layer(graph, layer, weights[level * D : (level + 1) * D], [x, sequence_lens, *initial], [y, *state])
         final += [(one, d) for d in range(D) for one in state]
@@ -64,11 +65,11 @@ def to_onnx(layer: Recurrent, path: PathLike, *, lengths: bool = False, initial_
     for name, y in zip(("y", "y_backward"), results, strict=False):
         if layer.return_sequences and not layer.time_major:
             y = graph.add("Transpose", y, perm=[1, 0, 2])
-        graph.output(
-            name, y, [*(axes if layer.return_sequences else ["batch"]), D * H if merge_mode == "concat" else H]
-        )
-    for k, (one, d) in enumerate(final if layer.return_state else []):
-        graph.output(f"state_{k}", graph.add("Gather", one, d, axis=0), ["batch", H])
+        leading_axes = axes if layer.return_sequences else ["batch"]
+        graph.output(name, y, [*leading_axes, D * H if merge_mode == "concat" else H])
+    if layer.return_state:
+        for k, (one, d) in enumerate(final):
+            graph.output(f"state_{k}", graph.add("Gather", one, d, axis=0), ["batch", H])
     write_atomically(path, graph.serialise())
 
 

@@ -18,12 +18,23 @@ from minirnn.ops.cell import Cell
 
 ACTIVATIONS = {"LSTM": [b"sigmoid", b"tanh", b"tanh"], "GRU": [b"sigmoid", b"tanh"], "RNN": [b"tanh"]}
 DIRECTIONS = {b"forward": 1, b"reverse": 1, b"bidirectional": 2}
-UNDERSTOOD = {
+KNOWN_ATTRIBUTES = {
     "activation_alpha", "activation_beta", "activations", "direction", "hidden_size", "input_forget", "layout",
     "linear_before_reset", "output_sequence",
 }  # fmt: skip
 X, W, R, B, SEQUENCE_LENS, INITIAL_H, INITIAL_C, P = range(8)  # a node's inputs
-MOVES = ("Identity", "Expand", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Cast")
+REARRANGEMENTS = (
+    "Identity",
+    "Expand",
+    "Reshape",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Tile",
+    "Transpose",
+    "Unsqueeze",
+    "Cast",
+)
 
 
 class ReverseDirection(Recurrent):
@@ -56,12 +67,12 @@ def from_onnx(path: PathLike, *, name: str | None = None, **flags: Any) -> Recur
     cell, direction = _cell(where, nodes[0]), nodes[0].attributes.get("direction", b"forward")
     for lower, upper in itertools.pairwise(nodes):
         _cell(where, upper)
-        if _settings(lower) != _settings(upper) or not _feeds(graph, lower, upper):
+        if _settings(lower) != _settings(upper) or not _feeds_directly(graph, lower, upper):
             raise ValueError(f"{where}: the recurrent nodes are not one stack. Pass name= with one of {names}.")
 
     sizes = Sizes(where, G=len(cell.gates), D=DIRECTIONS[direction])
     weights = [one for node in nodes for one in _weights(graph, sizes, cell, node, node is nodes[0])]
-    defaults = {"dtype": sizes.dtype, **_before(graph, nodes[0]), **_after(graph, nodes[-1])}
+    defaults = {"dtype": sizes.dtype, **_flags_before(graph, nodes[0]), **_flags_after(graph, nodes[-1])}
     defaults["zero_output_for_mask"] = flags.get("return_sequences", defaults["return_sequences"])
     kind = ReverseDirection if direction == b"reverse" else None
     return build(where, cell, weights, sizes["D"], defaults | flags, kind)
@@ -72,19 +83,26 @@ def _cell(where: str, node: Node) -> Cell:
     direction, given = attributes.get("direction", b"forward"), attributes.get("activations", usual)
     if not isinstance(direction, bytes) or direction not in DIRECTIONS:
         raise ValueError(f"{where}: {node.name} has direction={direction!r}, expected one of {list(DIRECTIONS)}.")
-    used = [a.lower() if isinstance(a, bytes) else a for a in given] if isinstance(given, list) else given
-    relu = node.kind == "RNN" and used in ([b"relu"], [b"relu"] * 2)
+    used = [_lower_case(name) for name in given] if isinstance(given, list) else given
+    relu = node.kind == "RNN" and used in ([b"relu"], [b"relu", b"relu"])
     refuse(
         f"{where}: {node.name}",
         {
             f"activations={given}": not relu and used not in (usual, usual * 2),
             "input_forget=1": attributes.get("input_forget"),
-            **{str(key): True for key in attributes if key not in UNDERSTOOD},  # clip bounds the pre-activations
+            **{str(key): True for key in attributes if key not in KNOWN_ATTRIBUTES},  # clip bounds the pre-activations
         },
     )
     if node.kind == "GRU":
         return cells.GRU() if attributes.get("linear_before_reset") else cells.ResetBeforeGRU()
-    return cells.LSTM(bool(node.input(P))) if node.kind == "LSTM" else cells.RNN("relu" if relu else "tanh")
+    if node.kind == "LSTM":
+        return cells.LSTM(peephole=bool(node.input(P)))
+    return cells.RNN("relu" if relu else "tanh")
+
+
+def _lower_case(name: Any) -> Any:
+    """A damaged file may have a number where a name belongs."""
+    return name.lower() if isinstance(name, bytes) else name
 
 
 def _weights(graph: StoredGraph, sizes: Sizes, cell: Cell, node: Node, first: bool) -> list[Weights]:
@@ -118,7 +136,7 @@ def _weights(graph: StoredGraph, sizes: Sizes, cell: Cell, node: Node, first: bo
 
 
 def _stored_and_nonzero(graph: StoredGraph, value: str) -> bool:
-    value = graph.origin(value, MOVES)
+    value = graph.origin(value, REARRANGEMENTS)
     array, maker = graph.constant(value), graph.maker(value)
     if maker.kind == "ConstantOfShape" and "value" in maker.attributes:
         array = graph.array(value, maker.attributes["value"])
@@ -130,7 +148,7 @@ def _settings(node: Node) -> tuple[Any, ...]:
     return node.kind, node.attributes, node.input(SEQUENCE_LENS), bool(node.input(B)), bool(node.input(P))
 
 
-def _feeds(graph: StoredGraph, lower: Node, upper: Node) -> bool:
+def _feeds_directly(graph: StoredGraph, lower: Node, upper: Node) -> bool:
     """Is the upper node's X, (T, B, DH), the lower node's Y, (T, D, B, H), and nothing else?"""
     step = graph.maker(upper.input(X))
     if step.kind == "Squeeze":
@@ -142,7 +160,7 @@ def _feeds(graph: StoredGraph, lower: Node, upper: Node) -> bool:
     return plain and not upper.attributes.get("layout") and graph.origin(step.input(0)) == lower.outputs.get(0)
 
 
-def _before(graph: StoredGraph, node: Node) -> dict[str, Any]:
+def _flags_before(graph: StoredGraph, node: Node) -> dict[str, Any]:
     """Read the axis order and the direction of time from what leads to the first node."""
     time_major, reverse = not node.attributes.get("layout"), node.attributes.get("direction") == b"reverse"
     step = graph.maker(node.input(X))
@@ -153,7 +171,7 @@ def _before(graph: StoredGraph, node: Node) -> dict[str, Any]:
     return {"time_major": time_major != _transposes(step, [1, 0, 2]), "go_backwards": reverse}
 
 
-def _after(graph: StoredGraph, node: Node) -> dict[str, Any]:
+def _flags_after(graph: StoredGraph, node: Node) -> dict[str, Any]:
     """Read which output is used, and how the directions are merged, from what follows the last node."""
     y = node.outputs.get(0, "")
     sequences = y in graph.outputs or bool(graph.users(y))

@@ -27,7 +27,7 @@ def run_stack(
             x = ops.dropout(x, dropout)
         halves = []
         for k in range(first, first + directions):
-            w, u, b, _ = weights[k]
+            w, u, b = weights[k][:3]
             y, *final = ops.scan(
                 cell,
                 x,

@@ -1,5 +1,6 @@
 """Weights to and from PyTorch's `nn.RNN`, `nn.GRU` and `nn.LSTM`."""
 
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +18,8 @@ from minirnn.ops import cells
 from minirnn.ops.cell import Cell
 
 NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
-RECURRENT = (*NAMES, "weight_hr")  # the last is the projection of an LSTM with proj_size
+PROJECTION = "weight_hr"  # (P, H), in an LSTM with proj_size
+RECURRENT = (*NAMES, PROJECTION)
 
 
 def from_torch(module: Any, *, name: str | None = None, activation: str | None = None, **flags: Any) -> Recurrent:
@@ -52,12 +54,14 @@ def to_torch(layer: Recurrent) -> Any:
 
     Such a module always returns `output, h_n`. For a layer without `return_sequences`, y is the top layer's `h_n`.
     """
-    weights = exported_weights("to_torch", layer)
+    weights = exported_weights("to_torch", layer, can_project=True)
     cell, D = layer.equations, 2 if layer.bidirectional else 1
+    proj_size = int(getattr(cell, "proj_size", 0))
     refuse(
         "to_torch",
         {
             "peephole": cell.vectors,
+            f"proj_size={proj_size} (PyTorch needs it below hidden_size)": proj_size >= layer.hidden_size,
             "reset_after=False": isinstance(cell, cells.ResetBeforeGRU),
             f"merge_mode={layer.merge_mode!r}": layer.bidirectional and layer.merge_mode != "concat",
             "go_backwards": layer.go_backwards,
@@ -66,12 +70,21 @@ def to_torch(layer: Recurrent) -> Any:
     )
     leave_out("to_torch", "recurrent_dropout", layer.recurrent_dropout)
     torch = require("torch", "peers", "to_torch")
-    state = {
-        f"{name}_{_suffix(k, D)}": torch.from_numpy(np.ascontiguousarray(array))
-        for k, one in enumerate(weights)
-        for name, array in zip(NAMES, to_rows(cell, CUDNN_ORDER, one), strict=False)
-    }
-    module = getattr(torch.nn, type(cell).__name__)(
+    state = {}
+    for k, one in enumerate(weights):
+        arrays = dict(zip(NAMES, to_rows(cell, CUDNN_ORDER, one), strict=False))
+        if one.projection is not None:
+            arrays[PROJECTION] = one.projection.T
+        for name, array in arrays.items():
+            state[f"{name}_{_suffix(k, D)}"] = torch.from_numpy(np.ascontiguousarray(array))
+
+    if isinstance(cell, cells.LSTM):
+        make = functools.partial(torch.nn.LSTM, proj_size=proj_size)
+    elif isinstance(cell, cells.RNN):
+        make = functools.partial(torch.nn.RNN, nonlinearity=cell.activation)
+    else:
+        make = torch.nn.GRU
+    module = make(
         int(layer.input_size),
         int(layer.hidden_size),
         num_layers=int(layer.num_layers),
@@ -80,14 +93,14 @@ def to_torch(layer: Recurrent) -> Any:
         dropout=layer.dropout if layer.num_layers > 1 else 0.0,
         bidirectional=D == 2,
         dtype=state["weight_ih_l0"].dtype,
-        **({"nonlinearity": cell.activation} if isinstance(cell, cells.RNN) else {}),
     )
     module.load_state_dict(state)
     return module.train(layer.training)
 
 
 def _suffix(k: int, directions: int) -> str:
-    return f"l{k // directions}{'_reverse' * (k % directions)}"
+    layer, direction = divmod(k, directions)
+    return f"l{layer}_reverse" if direction == 1 else f"l{layer}"
 
 
 def _read(where: str, source: Any, name: str | None, activation: str | None) -> tuple[Sizes, Cell, list[Weights]]:
@@ -97,12 +110,16 @@ def _read(where: str, source: Any, name: str | None, activation: str | None) -> 
     elif not isinstance(source, Mapping):
         activation, source = getattr(source, "nonlinearity", activation), _module_state(where, source)
     arrays = _one_module(where, source, name)
-    refuse(where, {"proj_size": "weight_hr_l0" in arrays})
 
-    D, L = 2 if "weight_ih_l0_reverse" in arrays else 1, 1
+    D = 2 if "weight_ih_l0_reverse" in arrays else 1
+    L = 1
     while f"weight_ih_l{L}" in arrays:
         L += 1
-    names = NAMES if any(key.startswith("bias_") for key in arrays) else NAMES[:2]
+    names = ["weight_ih", "weight_hh"]
+    if any(key.startswith("bias_") for key in arrays):
+        names += ["bias_ih", "bias_hh"]
+    if any(key.startswith(PROJECTION) for key in arrays):
+        names.append(PROJECTION)
     expected = {f"{kind}_{_suffix(k, D)}" for k in range(L * D) for kind in names}
     if expected != set(arrays):
         raise ValueError(
@@ -110,13 +127,24 @@ def _read(where: str, source: Any, name: str | None, activation: str | None) -> 
             f"Missing: {sorted(expected - set(arrays))}. Unexpected: {sorted(set(arrays) - expected)}."
         )
 
-    cell = _cell(where, np.shape(arrays["weight_hh_l0"]), activation)
-    sizes, weights = Sizes(where, G=len(cell.gates), H=np.shape(arrays["weight_hh_l0"])[1], D=D), []
+    sizes = Sizes(where, D=D)
+    cell: Cell
+    if PROJECTION in names:
+        sizes.check("weight_hr_l0", arrays["weight_hr_l0"], "P, H")
+        cell, h_size = cells.ProjectedLSTM(sizes["P"]), "P"
+    else:
+        cell, h_size = _cell(where, np.shape(arrays["weight_hh_l0"]), activation), "H"
+        sizes["H"] = np.shape(arrays["weight_hh_l0"])[1]
+    sizes["G"] = len(cell.gates)
+
+    layouts = {"weight_hh": f"GH, {h_size}", "bias_ih": "GH", "bias_hh": "GH", PROJECTION: "P, H"}
+    weights = []
     for k in range(L * D):
-        layouts = ("GH, I" if k < D else "GH, DH", "GH, H", "GH", "GH")
-        keys = [f"{kind}_{_suffix(k, D)}" for kind in names]
-        stored = [sizes.stored(key, arrays[key], layout) for key, layout in zip(keys, layouts, strict=False)]
-        weights.append(from_rows(cell, CUDNN_ORDER, *stored))
+        layouts["weight_ih"] = "GH, I" if k < D else f"GH, D{h_size}"
+        keys = {kind: f"{kind}_{_suffix(k, D)}" for kind in names}
+        stored = {kind: sizes.stored(key, arrays[key], layouts[kind]) for kind, key in keys.items()}
+        projection = stored.pop(PROJECTION).T if PROJECTION in stored else None
+        weights.append(from_rows(cell, CUDNN_ORDER, *stored.values())._replace(projection=projection))
     return sizes, cell, weights
 
 

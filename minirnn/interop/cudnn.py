@@ -111,7 +111,13 @@ def unpack(sizes: Sizes, cell: Cell, name: str, params: TensorLike) -> list[Weig
 
 def _pack(sizes: Sizes, cell: Cell, weights: Weights) -> Tensor:
     GH, two_biases = f"{len(cell.gates)}H", isinstance(cell, cells.GRU)
-    u = sizes.check("recurrent_kernel", weights.u, f"H, {GH}")
+    u = as_tensor(weights.u, sizes.where, "recurrent_kernel")
+    if isinstance(cell, cells.LSTM) and u.ndim == 2 and u.shape[1] % 4 == 0 and len(u) < u.shape[1] // 4:
+        raise ValueError(
+            f"{sizes.where}: recurrent_kernel has shape {u.shape}, expected (H, 4H). Is it from an LSTM with "
+            "proj_size? This layout has no place for the projection."
+        )
+    u = sizes.check("recurrent_kernel", u, f"H, {GH}")
     w = sizes.check("kernel", weights.w, f"I, {GH}")
     b = sizes.check("bias", weights.b, f"2, {GH}" if two_biases else GH)
     w, u, b, e = to_rows(cell, CUDNN_ORDER, Weights(w, u, b))
@@ -149,7 +155,7 @@ def _run(
         x = ops.reverse_valid(x, lengths=lengths, time_major=time_major)  # [x3, x2, x1, _, _]
 
     # This is cuDNN's part.
-    w, u, b, _ = unpack(sizes, cell, "params", params)[0]
+    w, u, b = unpack(sizes, cell, "params", params)[0][:3]
     y, *final = ops.scan(
         cell,
         x,

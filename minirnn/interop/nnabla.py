@@ -79,7 +79,9 @@ def lstm_backward(
     sizes = _sizes(where, num_layers, bidirectional)
     if dropout != 0:
         raise ValueError(f"{where}: dropout must be 0, got {dropout!r}. Forward's random mask can't be drawn again.")
-    names = ["dys", "dhn", "dcn", "xs", "h0", "c0", "w0", *["w"] * (num_layers > 1), "b"]
+    names = ["dys", "dhn", "dcn", "xs", "h0", "c0", "w0", "w", "b"]
+    if num_layers == 1:
+        names.remove("w")
     if not isinstance(inputs, list | tuple) or len(inputs) not in (len(names) - 1, len(names)):
         got = f"{len(inputs)} entries" if isinstance(inputs, list | tuple) else type(inputs).__name__
         raise ValueError(

@@ -7,6 +7,9 @@ BlockLSTM and LSTMBlockCell order their gates i, g, f, o. BlockLSTMV2 has minirn
 Autodiff through these functions gives the true derivative, and TensorFlow's own gradient differs from
 that in three ways: it ignores `cell_clip`, it drops the gradients of all outputs but `cs` and `h`, and
 for BlockLSTMV2 it reads the gates in the wrong order. The `*_grad` functions equal TensorFlow's.
+
+Those take the activations as arguments, and can be differentiated with respect to them. `Scan.backward` works on
+arrays, from a tape of its own, so they run the loop's body, `backward_step`, on Tensors instead.
 """
 
 import numbers
@@ -17,8 +20,10 @@ from minirnn import ops
 from minirnn.interop._layouts import reorder
 from minirnn.interop._sizes import Sizes, one_dtype, zeros
 from minirnn.ops import cells
-from minirnn.ops.cell import Cell, Step, neighbours
-from minirnn.ops.time_loop import Scan, rows
+from minirnn.ops.backend import Inputs
+from minirnn.ops.cell import Cell, Step, pick
+from minirnn.ops.cell_shapes import CellShapes
+from minirnn.ops.time_loop import Scan, backward_step
 from minirnn.ops.unroll import GraphStep
 from minirnn.tensor import Array, Tensor, TensorLike
 from minirnn.tensor.tensor import as_tensor
@@ -94,7 +99,8 @@ def gru_block_cell(
     x is (B, I), h_prev (B, H), w_ru (I+H, 2H), w_c (I+H, H), b_ru (2H,) and b_c (H,).
     """
     x, h_prev, w, u, b = _gru_inputs("gru_block_cell", [x, h_prev, w_ru, w_c, b_ru, b_c])
-    step = GraphStep(cell := cells.ResetBeforeGRU(), x @ w + b, u)
+    cell = cells.ResetBeforeGRU()
+    step = _graph_step(cell, x, w, u, b)
     h = cell.forward(step, h_prev)
     return step.saved["r"], step.saved["z"], step.saved["n"], h
 
@@ -137,8 +143,10 @@ def lstm_block_cell_grad(
     """
     arguments = [x, cs_prev, h_prev, w, wci, wcf, wco, b, i, cs, f, o, ci, co, cs_grad, h_grad]
     _, c_prev, _, _, u, _, peephole, *given = _lstm_inputs("lstm_block_cell_grad", _ICFO, "B", use_peephole, arguments)
-    _, dc_prev, da, dpeephole = _lstm_step_grad(u, peephole, c_prev, *given)
-    return dc_prev, reorder(da, _IFCO, _ICFO), *dpeephole
+    *activations, dc, dh = given
+    step = _given_lstm_step(u, peephole, c_prev, *activations)
+    _, dc_prev = step.cell.backward(step, dh, dc)
+    return dc_prev, step.da(*_ICFO), *_peephole_gradients([step], u)
 
 
 def gru_block_cell_grad(
@@ -148,15 +156,15 @@ def gru_block_cell_grad(
     """GRUBlockCellGrad. Returns `d_x, d_h_prev, d_c_bar, d_r_bar_u_bar`, where "bar" marks a pre-activation."""
     arguments = [x, h_prev, w_ru, w_c, b_ru, b_c, r, u, c, d_h]
     _, h_prev, w, u, _, r, z, n, dh = _gru_inputs("gru_block_cell_grad", arguments)
-    step = _GivenStep(cell := cells.ResetBeforeGRU(), u, z=z, r=r, n=n, h_prev=h_prev)
-    dh_prev = cell.backward(step, dh)
+    step = _GivenStep(cells.ResetBeforeGRU(), u, z=z, r=r, n=n, h_prev=h_prev)
+    dh_prev = step.cell.backward(step, dh)
     return step.da("z", "r", "n") @ w.T, dh_prev, step.da("n"), step.da("r", "z")
 # fmt: on
 
 
 def _lstm_cell(use_peephole: bool, forget_bias: float, cell_clip: Any) -> cells.LSTM:
-    off = isinstance(cell_clip, numbers.Real) and cell_clip < 0  # TensorFlow's users write -1 for no clip
-    return cells.LSTM(use_peephole, forget_bias, None if off else cell_clip)
+    no_clip = isinstance(cell_clip, numbers.Real) and cell_clip < 0  # TensorFlow's users write -1 for no clip
+    return cells.LSTM(use_peephole, forget_bias, None if no_clip else cell_clip)
 
 
 def _checked(where: str, layouts: dict[str, str], arguments: Sequence[TensorLike]) -> list[Tensor]:
@@ -182,11 +190,17 @@ def _gru_inputs(where: str, arguments: Sequence[TensorLike]) -> list[Tensor]:
     return [x, h_prev, w, u, reorder(ops.concatenate([b_ru, b_c]), "rzn", "zrn"), *further]
 
 
+def _graph_step(cell: Cell, x: Tensor, w: Tensor, u: Tensor, b: Tensor, peephole: Any = None) -> GraphStep:
+    vectors = {} if peephole is None else dict(zip(cell.vectors, peephole, strict=True))
+    given = Inputs(x, w, u, b, e=None, vectors=vectors, matrices={}, mask=None, dropout=None, state=())
+    return GraphStep(Scan(cell, len(u)), given, x @ w + b)
+
+
 def _seven_outputs(
     cell: cells.LSTM, x: Tensor, c_prev: Tensor, h_prev: Tensor, w: Tensor, u: Tensor, b: Tensor, peephole: Any
 ) -> tuple[Tensor, ...]:
     """Run the cell's forward on Tensors, so that every gate is a node that a gradient can arrive at."""
-    step = GraphStep(cell, x @ w + b, u, vectors=peephole)
+    step = _graph_step(cell, x, w, u, b, peephole)
     h, _ = cell.forward(step, h_prev, c_prev)
     return *[step.saved[name] for name in ("i", "c", "f", "o", "g", "tanh_c")], h
 
@@ -195,12 +209,12 @@ def _sequence(
     where: str, order: str, cell: cells.LSTM, seq_len_max: TensorLike, arguments: Sequence[TensorLike]
 ) -> tuple[Tensor, ...]:
     x, c0, h0, w, u, b, peephole = _lstm_inputs(where, order, "T, B", cell.peephole, arguments)
-    T, steps = len(x), _steps(where, seq_len_max, len(x))
-    x = x[:steps]
-    h, c, _, _ = Scan(cell, time_major=True, outputs=2)(x, w, u, b, peephole, None, None, h0, c0)
+    T, length = len(x), _length(where, seq_len_max, len(x))
+    x = x[:length]
+    h, c, _, _ = Scan(cell, len(u), time_major=True, outputs=(0, 1))(x, w, u, b, peephole, None, None, h0, c0)
     # With the states known, no step has to wait for another, so one call gives the gates of them all.
     i, _, f, o, g, tanh_c, _ = _seven_outputs(cell, x, _previous(c0, c), _previous(h0, h), w, u, b, peephole)
-    return tuple(ops.concatenate([y, zeros((T - steps, *h0.shape), y)]) for y in (i, c, f, o, g, tanh_c, h))
+    return tuple(ops.concatenate([y, zeros((T - length, *h0.shape), y)]) for y in (i, c, f, o, g, tanh_c, h))
 
 
 def _sequence_grad(
@@ -208,32 +222,22 @@ def _sequence_grad(
 ) -> tuple[Tensor, ...]:
     x, c0, h0, w, u, _, peephole, *given = _lstm_inputs(where, order, "T, B", use_peephole, arguments)
     i, c, f, o, g, tanh_c, dc, dh, h = given
-    steps = _steps(where, seq_len_max, len(x))
-    history = list(zip(_previous(c0, c), i, c, f, o, g, tanh_c, dc, dh, strict=True))
+    length = _length(where, seq_len_max, len(x))  # what comes later may be uninitialised memory
+    history = list(zip(_previous(c0, c), i, c, f, o, g, tanh_c, strict=True))[:length]
+    steps = [_given_lstm_step(u, peephole, *activations) for activations in history]
+    dy = [{0: dh_t, 1: dc_t} for dh_t, dc_t in zip(dh, dc, strict=True)]  # both states are outputs
 
-    dh_prev = dc_prev = zeros(h0.shape, x)
-    dpeephole = zeros((3, len(u)), x)
-    da_by_step = [zeros((len(h0), u.shape[1]), x)] * len(x)
-    for t in reversed(range(steps)):
-        *values, dc_t, dh_t = history[t]
-        dh_prev, dc_prev, da_by_step[t], dv = _lstm_step_grad(u, peephole, *values, dc_t + dc_prev, dh_t + dh_prev)
-        dpeephole = dpeephole + dv
+    dstate: Sequence[Tensor] = [zeros(h0.shape, x), zeros(c0.shape, x)]
+    for t in reversed(range(length)):
+        dstate = backward_step(steps[t].cell, steps[t], dstate, dy[t], valid=None)
+    dh0, dc0 = dstate
 
-    da = ops.stack(da_by_step)
-    xh = ops.concatenate([x, _previous(h0, h)], axis=-1)[:steps]  # what comes later may be uninitialised memory
-    dw, db = rows(xh).T @ rows(da[:steps]), da.sum(axis=(0, 1))
-    return da @ w.T, dc_prev, dh_prev, reorder(dw, _IFCO, order), *dpeephole, reorder(db, _IFCO, order)
-
-
-def _lstm_step_grad(u: Tensor, peephole: Any, *values: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return dh_prev, dc_prev, da (B, 4H) and the peepholes' gradient (3, H)."""
-    c_prev, i, c, f, o, g, tanh_c, dc, dh = values
-    cell = cells.LSTM(peephole is not None)
-    vectors = dict(zip(cell.vectors, () if peephole is None else peephole, strict=True))
-    step = _GivenStep(cell, u, i=i, f=f, g=g, o=o, c_prev=c_prev, c=c, tanh_c=tanh_c, **vectors)
-    dh_prev, dc_prev = cell.backward(step, dh, dc)
-    dv = ops.stack([step.gradients[v].sum(axis=0) for v in vectors]) if vectors else zeros((3, len(u)), u)
-    return dh_prev, dc_prev, step.da(*cell.gates), dv
+    da_after_the_end = zeros((len(x) - length, len(h0), u.shape[1]), x)
+    da = ops.concatenate([*[step.da(*_IFCO)[None] for step in steps], da_after_the_end])
+    xh = ops.concatenate([x, _previous(h0, h)], axis=-1)
+    dw = xh[:length].reshape(-1, xh.shape[-1]).T @ da[:length].reshape(-1, da.shape[-1])
+    db = da.sum(axis=(0, 1))
+    return da @ w.T, dc0, dh0, reorder(dw, _IFCO, order), *_peephole_gradients(steps, u), reorder(db, _IFCO, order)
 
 
 class _GivenStep(Step):
@@ -244,7 +248,7 @@ class _GivenStep(Step):
         self.gradients: dict[str, Tensor] = {}
 
     def load(self, *names: str) -> Any:
-        return [self.given[name] for name in names]
+        return pick(self.given, names)
 
     vector = load
 
@@ -253,11 +257,28 @@ class _GivenStep(Step):
 
     def affine_backward(self, **da: Array) -> Array:
         self.gradients.update(da)
-        blocks, H = neighbours(self.cell, tuple(da)), len(self.u)
-        return self.da(*da) @ self.u[:, blocks.start * H : blocks.stop * H].T
+        columns = CellShapes(self.cell, len(self.u)).span(tuple(da))
+        return self.da(*da) @ self.u[:, columns].T
 
     def da(self, *gates: str) -> Tensor:
         return ops.concatenate([self.gradients[gate] for gate in gates], axis=-1)
+
+
+def _given_lstm_step(u: Tensor, peephole: Any, *activations: Tensor) -> _GivenStep:
+    cell = cells.LSTM(peephole is not None)
+    given = dict(zip(("c_prev", "i", "c", "f", "o", "g", "tanh_c"), activations, strict=True))
+    if peephole is not None:
+        given.update(zip(cell.vectors, peephole, strict=True))
+    return _GivenStep(cell, u, **given)
+
+
+def _peephole_gradients(steps: Sequence[_GivenStep], u: Tensor) -> list[Tensor]:
+    """The gradients of wci, wcf and wco, summed over rows and steps. Unused peepholes get zeros."""
+    totals = [zeros((len(u),), u) for _ in range(3)]
+    for step in steps:
+        for k, name in enumerate(step.cell.vectors):
+            totals[k] = totals[k] + step.gradients[name].sum(axis=0)
+    return totals
 
 
 def _previous(initial: Tensor, states: Tensor) -> Tensor:
@@ -265,8 +286,8 @@ def _previous(initial: Tensor, states: Tensor) -> Tensor:
     return ops.concatenate([initial[None], states])[:-1]
 
 
-def _steps(where: str, seq_len_max: TensorLike, T: int) -> int:
-    steps = as_tensor(seq_len_max, where, "seq_len_max")
-    if steps.ndim or steps.dtype.kind not in "iu" or not 0 <= int(steps) <= T:
+def _length(where: str, seq_len_max: TensorLike, T: int) -> int:
+    length = as_tensor(seq_len_max, where, "seq_len_max")
+    if length.ndim or length.dtype.kind not in "iu" or not 0 <= int(length) <= T:
         raise ValueError(f"{where}: seq_len_max must be one whole number from 0 to T = {T}, got {seq_len_max!r}.")
-    return int(steps)
+    return int(length)
