@@ -131,7 +131,7 @@ def read_file(where: str, path: PathLike) -> bytes:
 
 
 def _state_dict(weights: Sequence[Weights]) -> dict[str, Any]:
-    state = {}
+    state: dict[str, Any] = {}
     for k, (w, u, b, vectors, projection) in enumerate(weights):
         arrays = {"w": w, "u": u, "b": b, "vectors": vectors, "matrices.projection": projection}
         state |= {f"cells.{k}.{name}": array for name, array in arrays.items() if array is not None}

@@ -10,7 +10,8 @@ import pytest
 import safetensors.numpy
 
 import minirnn as mr
-from minirnn.interop import from_torch, load_torch, to_keras, to_onnx, to_torch
+from minirnn.interop import cudnn, from_torch, load_keras, load_torch, to_keras, to_onnx, to_torch
+from tests.cells import RICH
 from tests.interop.common import B, H, I, T, assert_same, draw, random_layer, torch_state
 
 
@@ -30,6 +31,22 @@ def test_a_gru_follows_pytorchs_equations(device):
         expected.append(h := z * h + (1 - z) * np.tanh(p_n + r * q_n))
     assert_same(from_torch(state).to(device)(x), np.array(expected))
     load_torch(layer := mr.layers.GRU(I, H, time_major=True, dtype="float64").to(device), state)
+    assert_same(layer(x), h)
+
+
+def test_a_projected_lstm_follows_pytorchs_equations(device):
+    units, P = 5, 2
+    shapes = {"weight_ih_l0": (4 * units, I), "weight_hh_l0": (4 * units, P), "weight_hr_l0": (P, units)}
+    state, x = dict(zip(shapes, draw(*shapes.values()), strict=True)), draw((T, B, I), seed=1)[0]
+    h, c, expected = np.zeros((B, P)), np.zeros((B, units)), []
+    for x_t in x:
+        a_i, a_f, a_g, a_o = np.hsplit(x_t @ state["weight_ih_l0"].T + h @ state["weight_hh_l0"].T, 4)
+        i, f, o = (1 / (1 + np.exp(-a)) for a in (a_i, a_f, a_o))
+        c = f * c + i * np.tanh(a_g)
+        expected.append(h := (o * np.tanh(c)) @ state["weight_hr_l0"].T)
+    assert_same(from_torch(state).to(device)(x), np.array(expected))
+    layer = mr.layers.LSTM(I, units, proj_size=P, bias=False, time_major=True, dtype="float64").to(device)
+    load_torch(layer, state)
     assert_same(layer(x), h)
 
 
@@ -68,7 +85,10 @@ BAD_FILES = {
     "no recurrent weights": safetensors.numpy.save({"fc.weight": np.ones(3)}),
     "Missing: .'bias_hh_l0'": saved(bias_hh_l0=None),
     "Unexpected: .'weight_ih_l2'": saved(weight_ih_l2=np.ones(3)),
-    "proj_size": saved(weight_hr_l0=np.ones((1, H))),
+    r"weight_hh_l0 has shape .* expected \(GH, P\)": saved(weight_hr_l0=np.ones((1, H))),
+    "the cell is ProjectedLSTM.*proj_size=1": saved(weight_hr_l0=np.ones((1, H)), weight_hh_l0=np.ones((4 * H, 1))),
+    "Missing: .'weight_hr_l0'": saved(weight_hr_l1=np.ones((1, H))),
+    "weight_hr_l0 has shape": saved(weight_hr_l0=np.ones(H)),
     "weight_hh_l0 has shape": saved(weight_hh_l0=np.ones((5, H))),
     "bias_ih_l0 has shape": saved(bias_ih_l0=np.ones(3)),
     "NaN": saved(bias_hh_l0=np.full(4 * H, np.nan)),
@@ -117,6 +137,7 @@ def test_what_no_export_can_carry(export):
         (to_torch, "reset_before", {}, "reset_after=False"),
         (to_torch, "gru", {"go_backwards": True}, "go_backwards"),
         (to_torch, "gru", {"bidirectional": True, "merge_mode": "sum"}, "merge_mode='sum'"),
+        (to_torch, "lstm", {"proj_size": H}, "proj_size=2 .PyTorch needs it below hidden_size"),
         (to_keras, "peephole", {}, "peephole"),
         (to_keras, "gru", {"go_backwards": True, "num_layers": 2}, "go_backwards on a stack"),
     ],
@@ -124,3 +145,30 @@ def test_what_no_export_can_carry(export):
 def test_what_one_export_cannot_carry(export, cell, options, name):
     with pytest.raises(ValueError, match=f"{export.__name__}: there is no exact equivalent of {name}"):
         export(random_layer(cell, **options))
+
+
+@pytest.mark.parametrize("proj_size", [1, H])  # at H, every other weight has a plain LSTM's shape
+def test_only_pytorch_takes_a_projection(proj_size, tmp_path):
+    layer, path = random_layer("lstm", proj_size=proj_size), tmp_path / "layer"
+    for route in (to_keras, lambda layer: to_onnx(layer, path), lambda layer: load_keras(layer, path)):
+        with pytest.raises(ValueError, match="no exact equivalent of proj_size"):
+            route(layer)
+    assert not path.exists()
+    with pytest.raises(ValueError, match=r"LSTM.* there and ProjectedLSTM.*proj_size"):
+        load_torch(layer, torch_state(4))
+
+
+def test_cudnns_layout_has_no_place_for_a_projection():
+    cell = random_layer("lstm", proj_size=1).cells[0]
+    with pytest.raises(ValueError, match=r"to_params: .*proj_size"):
+        cudnn.to_params(cell.w, cell.u, cell.b, mode="lstm")
+    with pytest.raises(ValueError, match=r"cudnn_lstm: .*proj_size"):
+        cudnn.cudnn_lstm(np.ones((B, T, I)), None, None, cell.w, cell.u, cell.b)
+
+
+@pytest.mark.parametrize("name", [name for name in RICH if name != "projected"])
+def test_any_other_cell_is_refused_by_name(name, tmp_path):
+    layer = mr.layers.Recurrent(RICH[name], I, H)
+    for route in (to_torch, to_keras, lambda x: to_onnx(x, tmp_path / "x"), lambda x: load_torch(x, torch_state(4))):
+        with pytest.raises(ValueError, match=type(RICH[name]).__name__):
+            route(layer)

@@ -109,7 +109,8 @@ CELLS = ["lstm", "gru", "reset_before", "tanh", "relu", "forget_bias"]
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("k", range(len(EXPORTS)))
 def test_export(keras, k, dtype):
-    layer = random_layer(CELLS[(k + 3 * (dtype == "float32")) % len(CELLS)], dtype=dtype, **EXPORTS[k])
+    shift = 3 if dtype == "float32" else 0  # so that each set of flags meets two cells
+    layer = random_layer(CELLS[(k + shift) % len(CELLS)], dtype=dtype, **EXPORTS[k])
     x = input_for(layer)
     assert_same(layer(x), to_keras(layer, package=keras.__name__)(tf.constant(x)))
 
@@ -192,10 +193,12 @@ def test_cudnn_functions_match_the_generic_loop(cell, go_backwards, time_major, 
     x, *state = draw((T, B, I) if time_major else (B, T, I), *[(B, H)] * (2 if cell == "lstm" else 1))
     flags = {"go_backwards": go_backwards, "time_major": time_major}
     source = make(tf_keras, cell, x, return_sequences=True, return_state=True, zero_output_for_mask=True, **flags)
-    mask = np.arange(T) < LENGTHS[:, None] if masked else None
-    their_mask = None if mask is None else tf.constant(mask.T if time_major else mask)
+    mask = their_mask = None
+    if masked:
+        valid = np.arange(T) < LENGTHS[:, None]
+        mask = valid.T if time_major else valid
+        their_mask = tf.constant(mask)
     y, *final = source(tf.constant(x), initial_state=[tf.constant(s) for s in state], mask=their_mask)
-    mask = None if mask is None else their_mask.numpy()
     result = getattr(cudnn, f"cudnn_{cell}")(x, *state, *source.get_weights(), mask, **flags)
     assert_same(result[:-1], [final[0], y, final])
 

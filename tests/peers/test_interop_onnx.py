@@ -69,7 +69,7 @@ def test_import_of_a_node(kind, weights, attributes, direction, sequences, tmp_p
     inputs = {f"initial_{name}": s for name, s in zip(states, state, strict=True)}
     inputs["sequence_lens"] = LENGTHS.astype(np.int32)
     attributes = {key: value * D if key == "activations" else value for key, value in attributes.items()}
-    outputs = ["Y" * sequences, *[f"Y_{name}" for name in states]]
+    outputs = ["Y" if sequences else "", *[f"Y_{name}" for name in states]]
     model = onnx_node_model(kind, D, inputs=[*weights, *inputs], outputs=outputs, direction=direction, **attributes)
     (path := tmp_path / "node.onnx").write_bytes(model.SerializeToString())
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import minirnn as mr
-from minirnn.interop import from_torch, nnabla, singa, to_torch
+from minirnn.interop import from_torch, load_torch, nnabla, singa, to_torch
 from tests.interop.common import (
     LENGTHS,
     B,
@@ -79,7 +79,61 @@ def test_export(cell, dtype, options):
     layer = random_layer(cell, dtype=dtype, return_state=True, **options)
     y, final = run(to_torch(layer), input_for(layer))
     if not layer.return_sequences:
-        y = torch.hstack(list(final[0][-1 - layer.bidirectional :]))
+        directions = 2 if layer.bidirectional else 1
+        y = torch.hstack(list(final[0][-directions:]))
+    assert_same(layer(input_for(layer)), [y, by_cell(final)])
+
+
+def make_projected(layers, directions, **options):
+    """Its sizes all differ, so that nothing transposed can fit."""
+    torch.manual_seed(0)
+    return torch.nn.LSTM(I, 7, layers, proj_size=2, bidirectional=directions == 2, dtype=torch.float64, **options)
+
+
+@pytest.mark.parametrize(("layers", "directions"), SHAPES)
+@pytest.mark.parametrize("options", [{}, {"batch_first": True}, {"bias": False}], ids=label)
+@pytest.mark.parametrize("lengths", [None, LENGTHS])
+def test_a_projected_lstm_in_outputs_states_and_every_gradient(layers, directions, options, lengths):
+    module = make_projected(layers, directions, **options)
+    layer = from_torch(module, return_state=True)
+    count = layers * directions
+    arrays = [input_for(layer), *draw((count, B, module.proj_size), (count, B, module.hidden_size))]
+
+    theirs = [torch.tensor(a, requires_grad=True) for a in arrays]
+    their_y, their_final = run(module, theirs[0], theirs[1:], lengths)
+    their_outputs = [their_y, *by_cell(their_final)]
+    mine = leaves(arrays)
+    y, final = layer(mine[0], by_cell(mine[1:]), lengths=lengths)
+    assert_same([y, *final], their_outputs)
+
+    doutputs = draw(*[output.shape for output in their_outputs], seed=1)
+    torch.autograd.backward(their_outputs, [torch.tensor(d) for d in doutputs])
+    assert_same(mr.grad([y, *final], mine, doutputs), [t.grad for t in theirs])
+    for cell, their_weights in zip(layer.cells, module.all_weights, strict=True):
+        dw, du, *dbiases, dprojection = (p.grad.numpy().T for p in their_weights)
+        pairs = [(cell.w, dw), (cell.u, du), (cell.matrices["projection"], dprojection)]
+        pairs += [(cell.b, db) for db in dbiases]  # one bias stands for PyTorch's two, and has the gradient of each
+        for parameter, expected in pairs:
+            assert_same(mr.grad([y, *final], [parameter], doutputs), expected)
+
+
+def test_a_projected_lstm_from_every_source_and_back(tmp_path):
+    module = make_projected(2, 2)
+    safetensors.torch.save_file(module.state_dict(), path := tmp_path / "lstm.safetensors")
+    x = draw((T, B, I))[0]
+    expected = run(module, x)[0]
+    flags = {"num_layers": 2, "bidirectional": True, "time_major": True, "return_sequences": True, "dtype": "float64"}
+    for source in (module, module.state_dict(), path):
+        load_torch(built := mr.layers.LSTM(I, 7, proj_size=2, **flags), source)
+        for layer in (built, from_torch(source)):
+            assert_same(layer(x), expected)
+            assert_same(run(to_torch(layer), x)[0], expected)
+
+
+@pytest.mark.parametrize("options", [{"bias": False}, {"forget_bias": 0.75, "dtype": "float64"}], ids=label)
+def test_export_of_a_projected_lstm(options):
+    layer = random_layer("lstm", proj_size=1, num_layers=2, return_sequences=True, return_state=True, **options)
+    y, final = run(to_torch(layer), input_for(layer))
     assert_same(layer(input_for(layer)), [y, by_cell(final)])
 
 
@@ -104,8 +158,6 @@ def test_refusals(tmp_path):
         def forward(self, x):
             return 2 * super().forward(x)[0]
 
-    with pytest.raises(ValueError, match="proj_size"):
-        from_torch(torch.nn.LSTM(3, 4, proj_size=2))
     for module in (Doubled(3, 2), torch.nn.LSTMCell(3, 2), torch.nn.Sequential(make("gru"))):
         with pytest.raises(TypeError, match=f"got {type(module).__name__}"):
             from_torch(module)

@@ -63,11 +63,13 @@ def assert_agree(outputs, inputs, upstream, expected, label):
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
 def test_ops(library, cell, masked):
     kind, options = CELLS[cell]
-    names = ["go_backwards", "return_sequences", "zero_output_for_mask"] + ["time_major"] * (library is tf_keras)
+    names = ["go_backwards", "return_sequences", "zero_output_for_mask"]
+    if library is tf_keras:
+        names.append("time_major")
     rng = np.random.default_rng(0)
     for values in itertools.product([False, True], repeat=len(names)):
         flags = dict(zip(names, values, strict=True))
-        x, state = rng.standard_normal((B, T, I)), rng.standard_normal((1 + (kind == "LSTM"), B, H))
+        x, state = rng.standard_normal((B, T, I)), rng.standard_normal((2 if kind == "LSTM" else 1, B, H))
         x, mask = (x.swapaxes(0, 1), MASK.T) if flags.get("time_major") else (x, MASK)
         mask = mask if masked else None
         layer = their_layer(library, cell, return_state=True, **flags)

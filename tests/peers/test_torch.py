@@ -36,7 +36,11 @@ def in_our_layout(kind, tensors, gradients=False):
         arrays = [a[..., np.r_[H : 2 * H, :H, 2 * H : 3 * H]] for a in arrays]
     for k in range(0, len(arrays), 4):
         w, u, b, e = arrays[k : k + 4]
-        result += [w, u, np.stack([b, e]) if kind == "GRU" else b if gradients else b + e]
+        if kind == "GRU":
+            b = np.stack([b, e])
+        elif not gradients:  # one bias stands for the sum of two, and has the gradient of either
+            b = b + e
+        result += [w, u, b]
     return result
 
 
