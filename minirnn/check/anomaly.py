@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.ops.time_loop import Scan
+from minirnn.ops.backend import Backend
 from minirnn.places import users_line
 from minirnn.tensor import Op, Tensor
 from minirnn.tensor.devices import to_device
@@ -45,10 +45,10 @@ class _NanWatcher(Observer):
                 origin = self.origins.get(id(x), origin)
                 break
         made = not any(_nan(x) for x in inputs)
-        for y in filter(_nan, outputs):
-            if made or y.size == 1 or isinstance(op, Scan):
+        for k, y in enumerate(outputs):
+            if _nan(y) and (made or y.size == 1 or isinstance(op, Backend)):
                 step = ""
-                if isinstance(op, Scan) and y.ndim == 3:
+                if isinstance(op, Backend) and k < len(op.outputs):  # a sequence, and not a final state
                     step = f" from step {np.argwhere(np.isnan(op.swap(_values(y))))[0][0]} on"
                 earlier = f" {origin}" if any(_not_finite(x) for x in inputs) else ""
                 raise FloatingPointError(f"{here} {'made' if made else 'returned'} a NaN in forward{step}.{earlier}")
@@ -73,7 +73,7 @@ class _NanWatcher(Observer):
 
 
 def op_name(op: Op) -> str:
-    return f"Scan of {type(op.cell).__name__}" if isinstance(op, Scan) else type(op).__name__
+    return f"Scan of {type(op.cell).__name__}" if isinstance(op, Backend) else type(op).__name__
 
 
 def _values(x: Any) -> Any:

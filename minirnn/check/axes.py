@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from minirnn import ops
 from minirnn.check.patterns import Axes, close
 from minirnn.ops import cells
+from minirnn.ops.backend import Backend
 from minirnn.ops.cell import Cell
-from minirnn.ops.time_loop import Scan
 from minirnn.tensor import Tensor
 from minirnn.tensor.backward import history
 
@@ -21,16 +21,17 @@ CELLS_BY_GATE_COUNT: dict[int, type[Cell]] = {1: cells.RNN, 3: cells.GRU, 4: cel
 
 def axes_of(outputs: Sequence[Tensor], leaves: Mapping[str, Tensor]) -> dict[str, Axes]:
     """Learn the axes from the scans in the graph. A hand-written op has none, so its numbers have to tell."""
-    scans = [node for node in history(outputs) if isinstance(node.op, Scan)]
+    scans = [node for node in history(outputs) if isinstance(node.op, Backend)]
     if not scans:
         return hand_written_axes({name: x.numpy() for name, x in leaves.items()}, [y.numpy() for y in outputs])
     known: dict[Tensor, Axes] = {}
     for node in scans:
-        assert isinstance(node.op, Scan)
+        assert isinstance(node.op, Backend)
         x, w, u, b = node.inputs[:4]
-        known |= {weight: Axes(gates=node.op.cell.gates) for weight in (w, u, b) if weight is not None}
+        known |= {weight: Axes.of_weights(node.op.shapes) for weight in (w, u, b) if weight is not None}
         for leaf in leaves.values():  # x may have been reversed or projected on its way in
-            if leaf.ndim == 3 and leaf.shape[:2] == x.shape[:2]:
+            is_state = any(leaf is given for given in node.inputs[1:])  # a matrix state has three axes too
+            if leaf.ndim == 3 and leaf.shape[:2] == x.shape[:2] and not is_state:
                 known[leaf] = Axes(time=0 if node.op.time_major else 1)
     return {name: known.get(leaf, Axes()) for name, leaf in leaves.items()}
 

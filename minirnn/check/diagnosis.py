@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from minirnn.check.cell_inputs import input_shapes
 from minirnn.check.debugger import DebugReport, debug
 from minirnn.check.evidence import how_forward_differs, signs_of_clipping, where_backward_goes_wrong
 from minirnn.check.gradient_check import gradcheck
 from minirnn.check.mistakes import MISTAKES, ways_to_go_wrong
 from minirnn.check.op_under_test import BackwardResult, OpUnderTest
-from minirnn.check.small_problems import Problem, SequenceFlags, same, small_problems
+from minirnn.check.small_problems import B, H, I, Problem, SequenceFlags, same, small_problems
 from minirnn.check.wrong_backward import WrongBackward
 from minirnn.display import Block, Code, Headline, Report
 from minirnn.ops import cells
@@ -98,10 +99,15 @@ def _closest_cell(tested: OpUnderTest, flags: SequenceFlags) -> Cell:
     if tested.cell is None:
         return cells.LSTM()
     for cell in (kind() for kind in LIKE.values()):
-        shape = [(len(c.gates), len(c.states), len(c.vectors)) for c in (cell, tested.cell)]
-        if shape[0] == shape[1] and not _first_wrong_forward(tested, small_problems(cell, flags)):
+        if _outline(cell) == _outline(tested.cell) and not _first_wrong_forward(tested, small_problems(cell, flags)):
             return cell
     return tested.cell
+
+
+def _outline(cell: Cell) -> list[Any]:
+    """What two cells must share if one is to run on the other's inputs. Any cell with a u can take a second bias."""
+    shapes = [shape for name, shape in input_shapes(cell, B, 1, I, H).items() if name != "b"]
+    return [len(cell.gates), len(cell.states), cell.has_u, shapes]
 
 
 def _first_wrong_forward(tested: OpUnderTest, problems: Sequence[Problem]) -> Problem | None:

@@ -26,9 +26,9 @@ def how_forward_differs(problem: Problem, outputs: Sequence[Any]) -> Iterator[st
         mask = problem.mask[:, ::-1] if problem.flags.go_backwards else problem.mask
         if close(outputs[0][:, ::-1], problem.outputs[0], RTOL):
             yield "y is reversed in time. Outputs stay in the order in which they were computed."
-        elif close(outputs[0] * mask[:, :, None], problem.outputs[0], RTOL):
+        elif close((outputs[0].T * mask.T).T, problem.outputs[0], RTOL):
             yield "y is wrong only at masked steps, which should output zero."
-    if problem.T == 1:
+    if problem.T == 1 and not problem.cell.gate_widths(problem.sizes.H):
         gates = problem.cell.gates
         for order in itertools.permutations(range(len(gates))):
             if same(outputs, problem.solve(problem.cell, None, True, **with_blocks_in_order(problem.inputs, order))[0]):
@@ -42,7 +42,8 @@ def where_backward_goes_wrong(
     """Describe `problem`, the simplest of `problems` that goes wrong."""
     if passed := [p.label for p in problems[: problems.index(problem)]]:
         yield f"All gradients are right {' and '.join(passed)}."
-    axes = dict.fromkeys(problem.inputs, Axes()) | dict.fromkeys("wub", Axes(problem.cell.gates)) | {"x": Axes(time=1)}
+    axes = dict.fromkeys(problem.inputs, Axes()) | {"x": Axes(time=1)}
+    axes |= dict.fromkeys("wub", Axes.of_weights(problem.sizes))
     wrong: dict[str, list[str]] = {}  # the gradients, by what is wrong with them
     right = []
     for name, expected in problem.gradients.items():

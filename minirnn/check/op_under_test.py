@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minirnn.check.cell_inputs import WrappedCell
 from minirnn.check.small_problems import Problem, SequenceFlags, same
 from minirnn.ops.cell import Cell, Step
 from minirnn.ops.recurrent import check_cell
@@ -85,15 +86,15 @@ class OpUnderTest:
         return new_op(type(self.op), vars(self.op))
 
 
-class _WatchedCell(Cell):
+class _WatchedCell(WrappedCell):
     """Hands the cell copies of its gradients, and notes whether it writes into them."""
 
     def __init__(self, cell: Cell, observed: BackwardResult) -> None:
-        self.cell, self.observed, self.forward = cell, observed, cell.forward
-        self.gates, self.states, self.vectors = cell.gates, cell.states, cell.vectors
+        super().__init__(cell)
+        self.observed, self.forward = observed, cell.forward
 
     def backward(self, step: Step, *dstate: NDArray[Any]) -> Any:
         given = [ds.copy() for ds in dstate]
         result = self.cell.backward(step, *given)
-        self.observed.compare(self.states, dstate, given, upstream=True)
+        self.observed.compare([*self.states, self.output_name or ""], dstate, given, upstream=True)
         return result

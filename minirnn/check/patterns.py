@@ -1,11 +1,14 @@
 """Describing how a wrong gradient differs from the right one."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from minirnn.ops.cell_shapes import CellShapes
 
 
 @dataclass
@@ -14,8 +17,16 @@ class Axes:
 
     gates: tuple[str, ...] = ()  # the blocks along the last axis
     time: int | None = None
+    starts: tuple[int, ...] = ()  # the column where each gate after the first begins; none means equal widths
+
+    @classmethod
+    def of_weights(cls, shapes: CellShapes) -> "Axes":
+        """The axes of a cell's w, u and b."""
+        return cls(tuple(shapes.columns), starts=tuple(block.start for block in shapes.columns.values())[1:])
 
     def gate(self, index: Sequence[int], shape: Sequence[int]) -> str:
+        if self.starts:
+            return self.gates[bisect_right(self.starts, index[-1])]
         return self.gates[index[-1] * len(self.gates) // shape[-1]]
 
     def where(self, indices: Sequence[Sequence[int]], shape: Sequence[int]) -> str:
@@ -53,7 +64,8 @@ def pattern(got: NDArray[Any], right: NDArray[Any], axes: Axes, reorder: bool = 
         if close(np.flip(got, axis), right):
             return f"the right gradient, reversed {'in time' if axis == axes.time else f'along axis {axis}'}"
     if len(axes.gates) > 1:
-        gots, rights = (dict(zip(axes.gates, np.split(a, len(axes.gates), -1), strict=True)) for a in (got, right))
+        cuts = axes.starts or len(axes.gates)
+        gots, rights = (dict(zip(axes.gates, np.split(a, cuts, -1), strict=True)) for a in (got, right))
         found_in_blocks = []
         for gate in (gate for gate in axes.gates if not close(gots[gate], rights[gate])):
             others = [f"the right gradient of block {other}" for other in rights if close(gots[gate], rights[other])]

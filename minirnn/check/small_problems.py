@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minirnn import ops
+from minirnn.check.cell_inputs import input_shapes, scan_by_name
 from minirnn.check.patterns import close
 from minirnn.ops.cell import Cell
+from minirnn.ops.cell_shapes import CellShapes
 from minirnn.tensor import Tensor, grad
 
 B, I, H = 3, 2, 7
@@ -32,15 +33,17 @@ class SequenceFlags:
 
 
 class Problem:
-    def __init__(self, label: str, cell: Cell, flags: SequenceFlags, mask: NDArray[np.bool_]) -> None:
+    def __init__(
+        self, label: str, cell: Cell, flags: SequenceFlags, mask: NDArray[np.bool_], training: bool = True
+    ) -> None:
         self.label, self.cell, self.flags, self.mask, self.T = label, cell, flags, mask, mask.shape[1]
-        rng, GH = np.random.default_rng(self.T), len(cell.gates) * H
-        shapes = {"x": (B, self.T, I), **{f"{s}0": (B, H) for s in cell.states}, "w": (I, GH), "u": (H, GH)}
-        shapes["b"] = (2, GH) if isinstance(cell, ops.cells.GRU) else (GH,)
-        shapes |= {"vectors": (len(cell.vectors), H)} if cell.vectors else {}
+        self.training, self.sizes = training, CellShapes(cell, H)
+        rng, shapes = np.random.default_rng(self.T), input_shapes(cell, B, self.T, I, H)
         self.inputs = {name: (0.3 if name == "u" else 0.7) * rng.standard_normal(s) for name, s in shapes.items()}
         y = "y (at every step)" if "y" in cell.states else "y"
-        shapes = {y: (B, self.T, H) if flags.return_sequences else (B, H), **dict.fromkeys(cell.states, (B, H))}
+        output = self.sizes.carried[cell.output_name or cell.states[0]]
+        shapes = {y: (B, self.T, *output) if flags.return_sequences else (B, *output)}
+        shapes |= {s: (B, *self.sizes.carried[s]) for s in cell.states}
         self.upstream = {name: SMALL * rng.standard_normal(shape) for name, shape in shapes.items()}
         self.shrink_until_tame()
         self.outputs, self.gradients = self.right_answer(list(self.upstream.values()))
@@ -78,14 +81,12 @@ class Problem:
         """Run `cell` in the library's scan. Unrolled, the gradients come from autodiff and not from `cell.backward`."""
         mask = changed.pop("mask", self.mask)
         t = {name: Tensor(value, requires_grad=True) for name, value in (self.inputs | changed).items()}
-        outputs = ops.scan(
+        outputs = scan_by_name(
             cell,
-            t["x"],
-            [t[f"{s}0"] for s in self.cell.states],
-            t["w"],
-            t["u"],
-            t["b"],
-            vectors=t.get("vectors"),
+            self.cell,
+            H,
+            t,
+            training=self.training,
             mask=mask if self.flags.masked else None,
             go_backwards=self.flags.go_backwards,
             return_sequences=self.flags.return_sequences,
@@ -100,8 +101,11 @@ def small_problems(cell: Cell, flags: SequenceFlags) -> list[Problem]:
     """From the simplest up, since over several steps most mistakes spoil everything and look alike."""
     masks = {"over one step": np.ones((B, 1), bool), "over 4 steps": np.ones((B, 4), bool)}
     masks |= {"over 5 steps, some masked": HOLES} if flags.masked else {}
-    masks["over 24 steps"] = np.ones((B, 24), bool)
-    return [Problem(label, cell, flags, mask) for label, mask in masks.items()]
+    problems = [Problem(label, cell, flags, mask) for label, mask in masks.items()]
+    evaluation = Problem("over 4 steps in evaluation", cell, flags, masks["over 4 steps"], training=False)
+    if not same(evaluation.outputs, problems[1].outputs):
+        problems.append(evaluation)
+    return [*problems, Problem("over 24 steps", cell, flags, np.ones((B, 24), bool))]
 
 
 def same(got: Collection[NDArray[Any]], expected: Collection[NDArray[Any]]) -> bool:

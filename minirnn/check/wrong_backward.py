@@ -11,8 +11,10 @@ import numpy as np
 
 from minirnn.check.small_problems import B, Problem
 from minirnn.ops import cells
+from minirnn.ops.backend import Inputs
 from minirnn.ops.elementwise import logistic as sigmoid
-from minirnn.ops.time_loop import Scan
+from minirnn.ops.steps import ForwardStep, Shared
+from minirnn.ops.time_loop import Scan, forward_step
 from minirnn.tensor import Array
 
 
@@ -30,12 +32,16 @@ class WrongBackward:
         self.x = self.x * self.mask if self.slip["x_zeroed"] else self.x
         self.w, self.u, b = (problem.inputs[name] for name in "wub")
 
-        H, initial = len(self.u), [problem.inputs[f"{s}0"] for s in self.cell.states]
-        scan = Scan(self.cell, H, time_major=True, outputs=range(len(initial)))
-        # The mask goes in as a step's `valid` alone, since some slips leave the padding in x.
-        sequences = scan.forward(self.x, self.w, self.u, b, None, self.mask[:, :, 0], None, *initial)[: len(initial)]
-        self.states = [initial, *zip(*sequences, strict=True)]  # entry t is the state before step t
-        self.saved = [record.saved for record in scan.tape]
+        # This is the forward loop of Scan, but for one thing: the padding stays in x, where some slips will find it.
+        self.states = [[problem.inputs[f"{s}0"] for s in self.cell.states]]  # entry t is the state before step t
+        b, e = b if b.ndim == 2 else (b, None)
+        given = Inputs(self.x, self.w, self.u, b, e, {}, {}, self.mask, None, self.states[0])
+        shared, p = Shared(Scan(self.cell, len(self.u)), given, self.T, B), self.x @ self.w + b
+        self.saved = []
+        for t in range(self.T):
+            step = ForwardStep(shared, t, p[t])
+            self.states.append(list(forward_step(self.cell, step, self.states[t], self.mask[t])))
+            self.saved.append(step.record.saved)
 
     def gradients(self) -> dict[str, Array]:
         slip, names = self.slip, self.cell.states
@@ -59,7 +65,7 @@ class WrongBackward:
         sums |= {"x": dx.swapaxes(0, 1), **{f"{s}0": ds for s, ds in zip(names, carried, strict=True)}}
         count = B * self.T if slip["mean_over_time_too"] else B
         sums = {name: value / count if name in slip["mean"] else value for name, value in sums.items()}
-        sums["b"] = np.stack([sums["b"], sums["e"]]) if isinstance(self.cell, cells.GRU) else sums["b"]
+        sums["b"] = np.stack([sums["b"], sums["e"]]) if self.cell.has_second_bias else sums["b"]
         return {name: sums[name] for name in self.problem.inputs}
 
     def step(self, t: int, dstate: list[Array]) -> tuple[dict[str, Array], dict[str, Array], list[Array]]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from minirnn.check.debugger.events import MOST_EVENTS, MOST_NUMBERS, TooLarge
 from minirnn.check.debugger.examination import STAGES, Examination
-from minirnn.check.debugger.forms import program_for
+from minirnn.check.debugger.forms import Program, programs_for
 from minirnn.check.debugger.report import DebugReport, Finding
 from minirnn.check.debugger.runs import MOST_NUDGED_ENTRIES, Runner
 from minirnn.tensor.mode import switched
@@ -28,7 +28,7 @@ __all__ = ["DebugReport", "Finding", "debug"]
 TOO_LARGE = (
     f"This problem is too large. debug records at most {MOST_EVENTS:,} operations and {MOST_NUMBERS:,} numbers, and "
     f"nudges at most {MOST_NUDGED_ENTRIES:,} weights in code that it can't follow. Try a smaller case, such as 5 "
-    "steps and 6 units: a wrong line is wrong at any size."
+    "steps and 6 units: most bugs show at any size."
 )
 
 
@@ -38,12 +38,23 @@ def debug(target: Any, /, *args: Any, wrt: Any = None) -> DebugReport:
         debug(fn, *args)                   fn(*args) returns the loss first, and gradients among the rest
         debug((forward, backward), *args)  forward returns (output, cache); backward takes (doutput, cache)
         debug(obj, *args)                  obj.forward(*args), then obj.backward(doutput); also an Op
-        debug(cell)                        a Cell, on a small problem
+        debug(cell)                        a Cell, on a small problem, in training and in evaluation
 
     Gradients may also be left in attributes or globals, or be used to update the weights.
     wrt: the weights to check, as a list of arrays or names; or a dict from each gradient's name to its weight.
     """
-    runner = Runner(program_for(target, args))
+    first, *others = programs_for(target, args)
+    report = _examine(first, wrt)
+    for program in others if report.ok else ():
+        in_evaluation = _examine(program, wrt)
+        if not in_evaluation.ok:
+            in_evaluation.notes.append("This is in evaluation, where step.training is false. In training it is right.")
+            return in_evaluation
+    return report
+
+
+def _examine(program: Program, wrt: Any) -> DebugReport:
+    runner = Runner(program)
     try:
         with (
             stages("debug", STAGES) as announce,

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from minirnn.check.cell_inputs import fixed_draws, input_shapes, matrix_labels
 from minirnn.check.debugger.events import items_in
-from minirnn.layers import RecurrentCell
+from minirnn.guards.scan_inputs import checked_draw
 from minirnn.ops.cell import Cell
+from minirnn.ops.recurrent import check_cell
 from minirnn.ops.time_loop import Scan
 from minirnn.tensor import Op, Tensor
 from minirnn.tensor.op import new_op
@@ -68,15 +70,15 @@ class Program:
         return call(sum, terms), call(back, *upstream[:wanted], *cache) if backward else None
 
 
-def program_for(target: Any, args: Sequence[Any]) -> Program:
+def programs_for(target: Any, args: Sequence[Any]) -> list[Program]:
+    """One program, but two for a Cell: training, and then evaluation."""
     if isinstance(target, type) and issubclass(target, Op | Cell):
         target = target()
     args = [arg.numpy() if isinstance(arg, Tensor) else arg for arg in args]
     if isinstance(target, Cell):
         if args:
             raise TypeError("debug: a Cell takes no arguments. It is run on a small problem that debug makes.")
-        roots = _problem_for(target)
-        return Program("op", {**roots, "self": Scan(target)}, list(roots), _methods(target))
+        return [_scan_of(target, training=True), _scan_of(target, training=False)]
     if isinstance(target, tuple | list) and len(target) == 2 and all(map(callable, target)):
         form, functions, target = "pair", list(target), tuple(target)
     elif isinstance(target, type):
@@ -90,7 +92,7 @@ def program_for(target: Any, args: Sequence[Any]) -> Program:
     else:
         raise TypeError(f"debug: expected {FORMS}, got {_describe(target)}.")
     names = _argument_names(functions[0], len(args))
-    return Program(form, {**dict(zip(names, args, strict=True)), "self": target}, names, functions)
+    return [Program(form, {**dict(zip(names, args, strict=True)), "self": target}, names, functions)]
 
 
 def _methods(target: Any) -> list[Any]:
@@ -99,15 +101,20 @@ def _methods(target: Any) -> list[Any]:
     return [target.forward, target.backward]
 
 
-def _problem_for(cell: Cell) -> dict[str, Any]:
-    """The inputs of a scan of `cell` over four steps."""
+def _scan_of(cell: Cell, training: bool) -> Program:
+    """A scan of `cell` over four steps. Its arguments are in the order that `Backend` gives."""
     B, T, I, H = 2, 4, 2, 3
-    state, rng = generator.bit_generator.state, np.random.default_rng(0)
-    layer = RecurrentCell(cell, I, H)
-    generator.bit_generator.state = state
-    shapes = {name: getattr(getattr(layer, name), "shape", None) for name in ("w", "u", "b", "vectors")}
-    shapes = {"x": (B, T, I), **shapes, "mask": None, "dropout": None, **{f"{s}0": (B, H) for s in cell.states}}
-    return {name: shape and rng.normal(0, 0.6, shape) for name, shape in shapes.items()}
+    check_cell(cell)
+    shapes, rng = input_shapes(cell, B, T, I, H), np.random.default_rng(0)
+    scan = Scan(cell, H, training=training)
+    if training:
+        with fixed_draws():
+            scan.drawn = checked_draw(cell, cell.draw(T, B, H, generator), T, B, like=Tensor(np.zeros(1)))
+    initial = {f"{name}0": (B, *shape) for name, shape in scan.shapes.carried.items()}
+    names = ["x", "w", "u", "b", "vectors", "mask", "dropout", *initial, *matrix_labels(cell).values()]
+    shapes |= initial
+    roots = {name: rng.normal(0, 0.6, shapes[name]) if name in shapes else None for name in names}
+    return Program("op", {**roots, "self": scan}, names, _methods(cell))
 
 
 def _argument_names(function: Any, count: int) -> list[str]:

@@ -35,7 +35,8 @@ from minirnn.guards import cell_code, step_calls
 from minirnn.ops import backend, cell, cell_shapes, steps, time_loop
 from minirnn.places import INSTALLED, OURS
 
-GLUE = {module.__file__ for module in (backend, cell, cell_code, cell_shapes, step_calls, steps, time_loop)}  # the loop that a Cell runs in
+# The loop that a Cell runs in.
+GLUE = {module.__file__ for module in (backend, cell, cell_code, cell_shapes, step_calls, steps, time_loop)}
 MOST_NUDGED_ENTRIES = 20_000
 
 
