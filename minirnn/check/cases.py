@@ -7,7 +7,7 @@ from typing import Any
 from minirnn.check.identities import ROUND_OFF, is_zero
 from minirnn.check.symbols import BRANCHING, SMOOTH, constant, sigma, sympy
 from minirnn.check.witness import Bounds, varies
-from minirnn.fuse.values import Value
+from minirnn.symbolic.values import Value
 
 # For each rising function: the two ends of its range, and its inverse.
 RISING: dict[Any, tuple[float, float, Callable[[float], float]]] = {

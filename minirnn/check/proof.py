@@ -10,6 +10,8 @@ Each verdict has its own evidence. "Proved" needs algebra (identities.py) in eve
 "Refuted" needs numbers at which the two differ (witness.py). With neither, a claim is undecided.
 """
 
+import importlib
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
@@ -17,10 +19,12 @@ from typing import Any
 
 from minirnn.check.time_limit import OutOfTime, limited_to
 from minirnn.display import Block, Code, Headline, Report
-from minirnn.fuse.record import Layout, Recording, record
-from minirnn.fuse.values import Value, as_number, behind
 from minirnn.ops.cell import Cell
 from minirnn.ops.recurrent import check_cell
+from minirnn.symbolic.features import checked_sample, refusal
+from minirnn.symbolic.record import record
+from minirnn.symbolic.recording import Recording, StepOptions
+from minirnn.symbolic.values import Value, as_number, topological_order
 
 
 @dataclass
@@ -45,6 +49,7 @@ class Proof(Report):
     backward: list[tuple[Any, Any]]
     claims: list[Claim] = field(default_factory=list)
     cases: int = 0
+    _mode: str = ""  # for a cell that tells training from evaluation, which of them the verdict is about
     _stopped: str = ""  # why the work was cut short, if it was
 
     @property
@@ -80,14 +85,15 @@ class Proof(Report):
 
     def _headline(self) -> Headline:
         if self.ok:
-            names, cases = (
-                ", ".join(claim.name for claim in self.claims),
-                f" in all {self.cases} cases" * (self.cases > 1),
+            names = ", ".join(claim.name for claim in self.claims)
+            cases = f" in all {self.cases} cases" if self.cases > 1 else ""
+            return Headline(
+                f"Proved: {self.cell}.backward gives the derivative for {names}{cases}{self._mode}.", "good"
             )
-            return Headline(f"Proved: {self.cell}.backward gives the derivative for {names}{cases}.", "good")
         if wrong := [claim.name for claim in self.claims if claim.refuted]:
-            return Headline(f"Refuted: {self.cell}.backward is not the derivative for {', '.join(wrong)}.", "bad")
-        found = f"SymPy found neither a proof for {self.cell} nor a counterexample{self._stopped}"
+            names = ", ".join(wrong)
+            return Headline(f"Refuted: {self.cell}.backward is not the derivative for {names}{self._mode}.", "bad")
+        found = f"SymPy found neither a proof for {self.cell} nor a counterexample{self._mode}{self._stopped}"
         return Headline(f"Undecided: {found}. mr.gradcheck can test it on numbers.", "unsure")
 
     def _sections(self) -> Iterator[tuple[str, list[tuple[Any, Any]]]]:
@@ -110,19 +116,44 @@ class Proof(Report):
 def prove(cell: Cell | type[Cell], *, time_limit: float = 15) -> Proof:
     """Run a cell's own forward and backward on symbols, and prove that the one is the derivative of the other.
 
-    What is not settled after `time_limit` seconds is undecided.
+    What is not settled after `time_limit` seconds is undecided. A cell that reads `step.training` is proved for
+    both values. One with matrices of its own, or with a gate or state that is not H wide, is refused.
     """
-    from minirnn.check.identities import simplest
-
     if not time_limit > 0:
         raise ValueError(f"prove: time_limit is {time_limit}, but must be a number of seconds above 0.")
     instance = cell() if isinstance(cell, type) and issubclass(cell, Cell) else cell
     check_cell(instance)
-    recording = record(instance, Layout(outputs=0), "proved")
-    symbols = _symbols(recording)
-    proof = Proof(type(instance).__name__, [], [], [Claim(name, proved=False) for name, _, _ in _results(recording)])
+    importlib.import_module("minirnn.check.identities")  # loading SymPy is no part of the time limit
+    started = time.monotonic()
+    training = record(instance, StepOptions(outputs=(), drawn=checked_sample(instance, "proved")), "proved")
+    _check_draws_are_not_tested_for_equality(training)
+    proof = _proof_of(training, time_limit, time_limit)
+    if not training.reads_training:
+        return proof
+    if not proof.ok:
+        proof._mode = ", in training"
+        return proof
+    evaluation = record(instance, StepOptions(outputs=(), training=False), "proved")
+    second = _proof_of(evaluation, time_limit - (time.monotonic() - started), time_limit)
+    proof._mode, second._mode = ", in training and in evaluation", ", in evaluation"
+    return proof if second.ok else second
+
+
+def _check_draws_are_not_tested_for_equality(recording: Recording) -> None:
+    """A proof leaves out the single point where two numbers are equal, but a drawn 0 is no rare event."""
+    for value in topological_order([*recording.forward_results(), *recording.saved_values(), *recording.gradients()]):
+        if recording.options.drawn and value.op in ("equal", "not_equal") and recording.is_from_draws(value):
+            reason = "it uses a drawn float as a condition, or with == or !=. Draw booleans for that"
+            raise refusal(recording.cell, "proved", reason)
+
+
+def _proof_of(recording: Recording, seconds_left: float, time_limit: float) -> Proof:
+    from minirnn.check.identities import simplest
+
+    symbols, claims = _symbols(recording), [Claim(name, proved=False) for name, _, _ in _results(recording)]
+    proof = Proof(type(recording.cell).__name__, [], [], claims)
     try:
-        with limited_to(time_limit):
+        with limited_to(seconds_left):
             equations = _equations(recording, symbols)
             str(equations)  # a formula can be quick to build and endless to print, so try that within the limit
             proof.forward, proof.backward = equations
@@ -177,8 +208,8 @@ def _symbols(recording: Recording) -> dict[Value, Any]:
 
     symbols: dict[Value, Any] = {}
     saved = {value: recording.saved[which] for value, (kind, which) in recording.inputs.items() if kind == "saved"}
-    results = [*saved.values(), *[p.h for p in recording.products], *recording.new_state, *recording.gradients()]
-    for value in dict.fromkeys([*recording.inputs, *behind(results)]):
+    results = [*saved.values(), *recording.forward_results(), *recording.gradients()]
+    for value in dict.fromkeys([*recording.inputs, *topological_order(results)]):
         twins = [other for other in symbols if recording.inputs.get(other, 0) == recording.inputs.get(value)]
         if twins:  # asking twice for one input gives two Values
             symbols[value] = symbols[twins[0]]
@@ -210,12 +241,12 @@ def _equations(recording: Recording, symbols: dict[Value, Any]) -> list[list[tup
     def lines(results: dict[str, Value]) -> list[tuple[Any, Any]]:
         found: dict[Any, Any] = {}
         for name, result in results.items():
-            found |= {symbols[v]: written(v, symbols) for v in behind([result]) if v.args and v in symbols}
+            found |= {symbols[v]: written(v, symbols) for v in topological_order([result]) if v.args and v in symbols}
             if not (result.args and result in symbols):
                 found[sympy.Symbol(name)] = written(result, symbols)
         return list(found.items())
 
-    forward = dict(zip(recording.cell.states, recording.new_state, strict=True))
+    forward = dict(zip(recording.carried, recording.new_state, strict=True))
     backward = {name: value for name, _, value in _results(recording)}
     for gate in recording.cell.gates:  # where a = p + q, the two have one gradient
         if backward[f"dp_{gate}"] is backward.get(f"dq_{gate}"):

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from minirnn.extras import require
-from minirnn.fuse.values import Value
+from minirnn.symbolic.values import Value
 
 sympy = require("sympy", "notebooks", "mr.prove")
 

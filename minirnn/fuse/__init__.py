@@ -1,24 +1,24 @@
 """Fusing: a cell's elementwise lines become one compiled loop, with no second copy of the maths.
 
 NumPy runs `f * c + i * g` as three passes over memory, each with its own Python call. Here the
-cell runs once on values that only note what is done to them (values.py, record.py). The notes are
+cell runs once on values that only note what is done to them (minirnn/symbolic). The notes are
 cut into kernels at the recurrent products (plan.py), written out as source (generate.py), compiled
-(cpu.py, cuda.py), and run by a tape that takes the place of the plain one (tape.py).
+(cpu.py, cuda.py), and run (buffers.py, per_step.py) by an op that takes the place of the plain scan (scan.py).
 """
 
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from minirnn.fuse import generate
-from minirnn.fuse.plan import Layout, plan
-from minirnn.fuse.tape import FusedTape
+from minirnn.fuse.plan import plan
+from minirnn.fuse.scan import FusedScan
+from minirnn.ops.backend import Backend
 from minirnn.ops.cell import Cell
+from minirnn.ops.cell_shapes import CellShapes
 from minirnn.ops.recurrent import check_cell
-from minirnn.ops.tape import Tape
-from minirnn.ops.time_loop import Scan
-from minirnn.tensor import Array, Op
+from minirnn.symbolic.features import SAMPLE_UNITS, checked_sample
+from minirnn.symbolic.recording import StepOptions
 from minirnn.tensor.mode import Observer, observing
 
 __all__ = ["available", "fused", "source"]
@@ -29,6 +29,7 @@ def fused() -> Iterator[None]:
     """Recurrent ops that start inside this block run as compiled kernels, and so do their backward passes.
 
     The first use of a cell compiles it, which takes a second or two. The CPU needs Numba.
+    A cell with matrices of its own, or with a gate or state that is not H wide, is refused.
     """
     with observing(_Fuser()):
         yield
@@ -51,14 +52,11 @@ def source(cell: Cell | type[Cell], device: str = "cpu", *, masked: bool = False
     check_cell(cell)
     if device not in ("cpu", "cuda"):
         raise ValueError(f"source: device must be 'cpu' or 'cuda', got {device!r}.")
-    return generate.listing(plan(cell, Layout(bias=True, masked=masked)), device)
+    drawn, output = checked_sample(cell, "fused"), CellShapes(cell, SAMPLE_UNITS).output
+    options = StepOptions(bias=True, masked=masked, outputs=(output,), drawn=drawn)
+    return generate.listing(plan(cell, options), device)
 
 
 class _Fuser(Observer):
-    def before_forward(self, op: Op) -> None:
-        if isinstance(op, Scan) and op.tape_type is Tape:  # a trace needs the real lines to run, so it goes first
-            op.tape_type = _tape
-
-
-def _tape(cell: Cell, xw: Array, *rest: Any) -> Tape:
-    return (FusedTape if xw.dtype.char in "fd" else Tape)(cell, xw, *rest)
+    def backend(self, scan: Backend) -> FusedScan:
+        return FusedScan(scan)

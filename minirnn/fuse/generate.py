@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minirnn.fuse.plan import Kernel, Place, Program
-from minirnn.fuse.values import ARITHMETIC, Value, behind
+from minirnn.symbolic.values import ARITHMETIC, Value, topological_order
 
 OPERATORS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "less": "<", "less_equal": "<=", "greater": ">",
@@ -46,7 +46,7 @@ def python(kernel: Kernel) -> str:
 def cuda(kernel: Kernel) -> str:
     def at(place: Place) -> str:
         step = _step(place)
-        row = "row" if step == "0" else "(t * B + row)" if step == "t" else f"(({step}) * B + row)"
+        row = {"0": "row", "t": "(t * B + row)"}.get(step, f"(({step}) * B + row)")
         if _is_mask(place):
             return f"mask[{row}]"
         block = str(place.block) if place.buffer.weight else f"({row} * {place.buffer.blocks} + {place.block})"
@@ -66,7 +66,7 @@ def listing(program: Program, device: str) -> str:
     """Every kernel of a step in order, with a comment where a matrix product comes between them."""
     comment, write = ("#", python) if device == "cpu" else ("//", cuda)
     parts = [] if device == "cpu" else [CUDA_FUNCTIONS.format(real="float")]
-    states = ", ".join(f"state{k} is {name!r}" for k, name in enumerate(program.recording.cell.states))
+    states = ", ".join(f"state{k} is {name!r}" for k, name in enumerate(program.recording.carried))
     parts.append(f"{comment} Buffers are (step, row, block, unit); {states}.\n")
     for steps, u in ((program.forward, "u"), (program.backward, "u.T")):
         for step in steps:
@@ -80,7 +80,7 @@ def listing(program: Program, device: str) -> str:
 
 def _lines(kernel: Kernel, at: Callable[[Place], str], assign: str, variable: str, negation: str) -> list[str]:
     """Read, compute, write. A value gets a line of its own if it has a name or is used twice."""
-    values = behind(kernel.writes.values(), kernel.reads)
+    values = topological_order(kernel.writes.values(), kernel.reads)
     uses = Counter([arg for value in values if value not in kernel.reads for arg in value.args])
     uses.update(kernel.writes.values())
     taken = {

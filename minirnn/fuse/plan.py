@@ -4,17 +4,17 @@ A kernel can't contain a matrix product, so a step is cut at each one. The LSTM'
 product and then one kernel. The reset-before GRU's is product, kernel, product, kernel.
 """
 
-import copy
 import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from minirnn.fuse.record import Layout, Recording, forgotten, record
-from minirnn.fuse.values import Value, behind
 from minirnn.ops import cells
 from minirnn.ops.cell import Cell
+from minirnn.symbolic.record import record
+from minirnn.symbolic.recording import Recording, StepOptions
+from minirnn.symbolic.values import Value, as_number, topological_order
 
-__all__ = ["Buffer", "Kernel", "Layout", "Multiply", "Place", "Program", "plan"]
+__all__ = ["Buffer", "Kernel", "Multiply", "Place", "Program", "plan"]
 
 
 @dataclass(frozen=True)
@@ -50,59 +50,55 @@ class Multiply:
     """target = source u, or source uᵀ going back. Each place is the first of as many blocks as that takes."""
 
     gates: tuple[str, ...]
+    first_gate: int
     source: Place
     target: Place
+
+    def columns(self, H: int) -> slice:
+        """Its part of u."""
+        return slice(self.first_gate * H, (self.first_gate + len(self.gates)) * H)
 
 
 @dataclass
 class Program:
     recording: Recording
+    dp: Buffer
     forward: list[Kernel | Multiply] = field(default_factory=list)
     backward: list[Kernel | Multiply] = field(default_factory=list)
     states: list[Buffer] = field(default_factory=list)
     dstates: list[Buffer] = field(default_factory=list)
-    forgotten: list[str] = field(default_factory=list)
+    dq: list[tuple[Multiply, Place]] = field(default_factory=list)  # each product of forward, and its gradient
+    complete: bool = True  # false if the cell's backward leaves a gradient out
 
 
-def plan(cell: Cell, layout: Layout) -> Program:
+def plan(cell: Cell, options: StepOptions) -> Program:
     """Return the program of one step of `cell`."""
     if type(cell).__module__ == cells.__name__:
         kind: Any = type(cell)
-        return _plan_built_in(kind, kind.forward, kind.backward, tuple(vars(cell).items()), layout)
+        return _plan_built_in(kind, kind.forward, kind.backward, tuple(vars(cell).items()), options)
     # A user's cell may read a global that has changed since the last call, so it is recorded afresh each time.
-    recording = record(cell, layout, "fused")
-    if _fingerprint(recording) != _fingerprint(record(copy.copy(recording.cell), layout, "fused")):
-        raise TypeError(
-            f"{type(cell).__name__} can't be fused: it computes something else each time it runs, and a kernel is "
-            "the same at every step. Keep counters and random numbers out of the cell."
-        )
-    return _Planner(recording).program
+    return _Planner(record(cell, options, "fused")).program
 
 
 @functools.lru_cache(maxsize=256)
-def _plan_built_in(kind: Any, forward: Any, backward: Any, settings: Any, layout: Layout) -> Program:
+def _plan_built_in(kind: Any, forward: Any, backward: Any, settings: Any, options: StepOptions) -> Program:
     cell = kind.__new__(kind)
     vars(cell).update(settings)
-    return _Planner(record(cell, layout, "fused")).program
-
-
-def _fingerprint(recording: Recording) -> list[tuple[str, str]]:
-    results = [*[product.h for product in recording.products], *recording.new_state, *recording.gradients()]
-    return [(value.op, repr(value.number)) for value in behind(results)]
+    return _Planner(record(cell, options, "fused")).program
 
 
 class _Planner:
     def __init__(self, recording: Recording) -> None:
-        self.recording, self.cell, self.layout = recording, recording.cell, recording.layout
-        self.program = Program(recording)
+        self.recording, self.cell, self.options = recording, recording.cell, recording.options
+        self.program = Program(recording, Buffer("dp", len(self.cell.gates)))
         self.kept: dict[str, Place] = {}  # where backward finds each saved value
-        for k in range(len(self.cell.states)):
-            whole = self.layout.saving or k < self.layout.outputs
+        for k in range(len(recording.carried)):
+            whole = self.options.with_backward or k in self.options.outputs
             self.program.states.append(Buffer(f"state{k}", steps="T + 1" if whole else "2"))
             self.program.dstates.append(Buffer(f"dstate{k}", steps="2"))
         self.plan_forward()
-        if self.layout.saving:
-            self.program.forgotten = list(forgotten(recording))
+        if self.options.with_backward:
+            self.program.complete = recording.is_complete()
             self.plan_backward()
 
     def plan_forward(self) -> None:
@@ -117,24 +113,25 @@ class _Planner:
             if recording.inputs.get(product.h, ("", 0))[0] == "state":
                 source = self.place(product.h)
             else:
-                source = Place(Buffer(f"operand{k}", steps="T" if self.layout.saving else "1"))
+                source = Place(Buffer(f"operand{k}", steps="T" if self.options.with_backward else "1"))
                 operand, lasting[product.h] = {source: product.h}, source
-            products.append((operand, Multiply(product.gates, source, self.place(product.q[0])), product.q))
+            products.append((operand, self.multiply(product.gates, source, self.place(product.q[0])), product.q))
 
         # Keep only what backward really reads, and only if it isn't in a buffer already.
-        used = [recording.inputs[value] for value in behind(recording.gradients()) if value.op == "input"]
+        used = [recording.inputs[value] for value in topological_order(recording.gradients()) if value.op == "input"]
         wanted = {name: value for name, value in recording.saved.items() if ("saved", name) in used}
         extra = list(dict.fromkeys(value for value in wanted.values() if value not in lasting))
         for k, value in enumerate(extra):
             lasting[value] = Place(Buffer("saved", len(extra)), k)
-            writes[lasting[value]] = value.astype(float)
+            writes[lasting[value]] = as_number(value)
         self.kept = {name: lasting[value] for name, value in wanted.items()}
         self.program.forward = self.schedule("forward", products, writes)
 
     def plan_backward(self) -> None:
         recording, gates = self.recording, self.cell.gates
-        dp = Buffer("dp", len(gates))
-        writes = {Place(dp, k): recording.dp[gate] for k, gate in enumerate(gates) if gate in recording.dp}
+        dp, zero = self.program.dp, as_number(0)
+        in_forward = {stage.gates: stage for stage in self.program.forward if isinstance(stage, Multiply)}
+        writes = {Place(dp, k): recording.dp.get(gate, zero) for k, gate in enumerate(gates)}
         for name, rows in recording.dvectors.items():
             total = Value("input", name=f"d{name}")
             recording.inputs[total] = ("dvectors", self.cell.vectors.index(name))
@@ -148,13 +145,17 @@ class _Planner:
                 source = Place(dp, gates.index(product.gates[0]))
             else:
                 source = Place(Buffer(f"dq{recording.inputs[product.dh][1]}", len(product.gates)))
+            self.program.dq.append((in_forward[product.gates], source))
             operand = {Place(source.buffer, source.block + k): dq for k, dq in enumerate(product.dq)}
             # If the product is the whole of a state's gradient, it goes straight there, with no kernel after it.
             direct = [Place(buffer) for buffer in self.program.dstates if writes.get(Place(buffer)) is product.dh]
             target = direct[0] if direct else self.place(product.dh)
             writes = {place: value for place, value in writes.items() if place not in operand and place != target}
-            products.append((operand, Multiply(product.gates, source, target), [product.dh]))
+            products.append((operand, self.multiply(product.gates, source, target), [product.dh]))
         self.program.backward = self.schedule("backward", products, writes)
+
+    def multiply(self, gates: tuple[str, ...], source: Place, target: Place) -> Multiply:
+        return Multiply(gates, self.cell.gates.index(gates[0]), source, target)
 
     def schedule(
         self, name: str, products: list[tuple[dict[Place, Value], Multiply, list[Value]]], writes: dict[Place, Value]
@@ -165,14 +166,18 @@ class _Planner:
         to_come = {value for _, _, results in products for value in results}
 
         def add_kernel(now: dict[Place, Value]) -> None:
-            values = [value for value in behind(now.values(), known) if value in known or value.op == "input"]
+            values = [
+                value for value in topological_order(now.values(), known) if value in known or value.op == "input"
+            ]
             number = sum(isinstance(step, Kernel) for step in steps) + 1
             steps.append(Kernel(f"{name}_{number}", {v: known.get(v) or self.place(v) for v in values}, now))
             known.update({value: place for place, value in now.items() if value.args})
 
         for operand, multiply, results in products:
             if operand:  # since a kernel runs here anyway, it also writes every other result that is ready
-                ready = {place: value for place, value in writes.items() if to_come.isdisjoint(behind([value]))}
+                ready = {
+                    place: value for place, value in writes.items() if to_come.isdisjoint(topological_order([value]))
+                }
                 writes = {place: value for place, value in writes.items() if place not in ready}
                 add_kernel(operand | ready)
             steps.append(multiply)
@@ -196,8 +201,8 @@ class _Planner:
                 return Place(Buffer(f"q{which[0]}", len(self.recording.products[which[0]].gates), "1"), which[1])
             case "dh":
                 return Place(Buffer(f"dh{which}", steps="1"))
-            case "dy":
-                return Place(Buffer(f"dy{which}"))
+            case "dy" | "drawn":
+                return Place(Buffer(f"{kind}{which}"))
         buffers = {
             "xw": Buffer("xw", G),
             "b": Buffer("b", G, "1", weight=True),

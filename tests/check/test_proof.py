@@ -10,7 +10,8 @@ import sympy
 import minirnn as mr
 from minirnn.check.symbols import sigma
 from minirnn.ops import cells
-from tests.cells import Leaky, Odd
+from tests.cells import Leaky, Odd, Zoneout
+from tests.fuse.test_agreement import ELEMENTWISE, BooleanZoneout, Minimal
 
 VARIANTS = [
     *[cells.LSTM(*options) for options in itertools.product([False, True], [0, 0.7], [None, 2.5])],
@@ -73,7 +74,7 @@ def test_a_backward_in_another_form_is_still_proved():
 
         def forward(self, step, h):
             step.save(a=step.affine(h))
-            return mr.sigmoid(step.saved["a"])
+            return mr.sigmoid(step.load("a"))
 
         def backward(self, step, dh):
             e = np.exp(-step.load("a"))
@@ -265,3 +266,38 @@ def test_an_endless_proof_is_undecided_and_the_debugger_gets_its_hook_back():
     assert "within time_limit=0.3 seconds" in str(proof)
     with pytest.raises(ValueError, match="above 0"):
         mr.prove(Leaky, time_limit=0)
+
+
+@pytest.mark.parametrize("cell", ELEMENTWISE, ids=repr)
+def test_elementwise_cells_of_every_kind_are_proved(cell):
+    proof = mr.prove(cell)
+    assert proof.ok, proof
+    assert ("in training and in evaluation" in str(proof)) == isinstance(cell, Zoneout | BooleanZoneout)
+
+
+def test_a_slip_with_an_output_or_a_drawn_value_is_refuted():
+    class IgnoresItsOutput(Minimal):
+        def backward(self, step, dh, dy):
+            return super().backward(step, dh, 0 * dy)
+
+    class WrongWhereNotKept(BooleanZoneout):
+        def backward(self, step, dh):
+            return super().backward(step, np.where(step.load("keep"), dh, 2 * dh) if step.training else dh)
+
+    class WrongInEvaluation(Zoneout):
+        def backward(self, step, dh):
+            return super().backward(step, dh if step.training else 2 * dh)
+
+    assert str(mr.prove(IgnoresItsOutput)).startswith("Refuted")
+    for cell, mode in (WrongWhereNotKept, "in training."), (WrongInEvaluation, "in evaluation."):
+        text = " ".join(str(mr.prove(cell)).split())
+        assert text.startswith("Refuted") and mode in text
+
+
+def test_a_drawn_zero_is_not_passed_over_as_a_tie():
+    class WrongAtZero(Zoneout):
+        def backward(self, step, dh):
+            return super().backward(step, np.where(step.drawn("keep"), dh, 0))
+
+    with pytest.raises(TypeError, match="Draw booleans"):
+        mr.prove(WrongAtZero)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minirnn as mr
-from minirnn.fuse.tape import FusedTape
+from minirnn.fuse.scan import FusedScan
 from tests.cells import ALL, BUILT_IN, Leaky, problem, results, run
 
 TOLERANCE = {"float64": 1e-12, "float32": 2e-5}
@@ -14,7 +14,7 @@ HOLES = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [0, 0, 0, 0]], bool)
 def compare(cell, t, **flags):
     plain = results(cell, t, **flags)
     with mr.fused():
-        assert isinstance(run(cell, t, **flags)[-1].node.op.tape, FusedTape)
+        assert isinstance(run(cell, t, **flags)[-1].node.op, FusedScan)
         fused = results(cell, t, **flags)
     for a, b in zip(fused, plain, strict=True):
         assert a.dtype == b.dtype

@@ -10,7 +10,8 @@ import pytest
 
 import minirnn as mr
 from minirnn.fuse import cuda, generate
-from minirnn.fuse.plan import Kernel, Layout, plan
+from minirnn.fuse.plan import Kernel, plan
+from minirnn.symbolic.recording import StepOptions
 from tests.cells import ALL, BUILT_IN, Leaky, problem, results
 
 
@@ -24,7 +25,7 @@ def test_the_source_reads_like_the_cell():
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_nvcc_compiles_every_kernel(dtype, tmp_path):
-    programs = [plan(cell, Layout(True, on, on, on)) for cell in ALL.values() for on in (False, True)]
+    programs = [plan(cell, StepOptions(True, on, on, on)) for cell in ALL.values() for on in (False, True)]
     kernels = [step for p in programs for step in (*p.forward, *p.backward) if isinstance(step, Kernel)]
     source = "".join(generate.cuda(kernel).replace(kernel.name, f"k{n}", 1) for n, kernel in enumerate(kernels))
     (tmp_path / "all.cu").write_text(cuda.whole_source(source, dtype), encoding="utf-8")

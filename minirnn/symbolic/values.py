@@ -23,9 +23,16 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
     """One entry of a (B, H) array: an "input", a "constant", or a NumPy function `op` of other Values."""
 
     def __init__(
-        self, op: str, *args: Value, name: str | None = None, number: float = 0.0, boolean: bool = False
+        self,
+        op: str,
+        *args: Value,
+        name: str | None = None,
+        number: float = 0.0,
+        boolean: bool = False,
+        float_type: np.dtype[Any] | None = None,
     ) -> None:
         self.op, self.args, self.name, self.number, self.boolean = op, args, name, number, boolean
+        self.float_type = float_type  # of an input, a NumPy constant or a conversion; the others' follows from these
 
     __hash__ = object.__hash__  # `==` builds a comparison, so Values live in dicts and sets, never in `in list` tests
 
@@ -37,16 +44,28 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         return raised if high is None else apply("minimum", raised, high)
 
     def astype(self, dtype: Any) -> Value:
-        if np.dtype(dtype).kind not in "fb":
-            raise TypeError(f"it converts a value to {np.dtype(dtype)}")
-        return as_number(self) if np.dtype(dtype).kind == "f" else as_condition(self)
+        dtype = np.dtype(dtype)
+        if dtype.kind == "b":
+            return as_condition(self)
+        if dtype.kind != "f":
+            raise TypeError(f"it converts a value to {dtype}")
+        inputs = [value for value in topological_order([self]) if value.op == "input"]
+        precisions = {value.float_type for value in inputs if value.float_type is not None}
+        if not precisions or (dtype in precisions and dtype == self.dtype):  # a proof has exact numbers
+            return as_number(self)
+        if dtype not in precisions and not self.boolean:  # 0 and 1 are the same in every precision
+            raise TypeError(f"it converts a value to {dtype}, and a kernel computes in {precisions.pop()} throughout")
+        return Value("multiply", as_number(self), as_value(1), float_type=dtype)
 
     def copy(self) -> Value:
         return self
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(bool if self.boolean else float)
+        """What NumPy would give the array that this value stands for."""
+        if self.boolean:
+            return np.dtype(bool)
+        return np.result_type(1.0, *_float_types(self))
 
     def __bool__(self) -> bool:
         raise TypeError("it uses a value in an `if`, `and`, `or`, `max` or `min`; choose with np.where or np.maximum")
@@ -100,7 +119,8 @@ def as_value(x: Any) -> Value:
     if isinstance(x, Value):
         return x
     if isinstance(x, numbers.Real | np.bool_) or (isinstance(x, np.ndarray) and x.ndim == 0):
-        return Value("constant", number=float(x))
+        is_float = isinstance(x, np.generic | np.ndarray) and x.dtype.kind == "f"
+        return Value("constant", number=float(x), float_type=np.asarray(x).dtype if is_float else None)
     raise TypeError(f"it uses a constant of type {type(x).__name__}; make it a number, or one of the cell's `vectors`")
 
 
@@ -114,7 +134,13 @@ def as_condition(x: Any) -> Value:
     return value if value.boolean else apply("not_equal", value, 0)
 
 
-def behind(results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
+def _float_types(result: Value) -> list[np.dtype[Any]]:
+    """The precisions that meet in `result`. What lies before a conversion or a comparison doesn't count."""
+    ends = {value for value in topological_order([result]) if value.boolean or value.float_type is not None}
+    return [value.float_type for value in topological_order([result], ends) if value.float_type is not None]
+
+
+def topological_order(results: Iterable[Value], known: Container[Value] = ()) -> list[Value]:
     """Return `results` and all that they are made from, each after its arguments. Stop at the `known` values."""
     found: dict[Value, None] = {}
 

@@ -1,0 +1,42 @@
+"""Running a program from Python, with one call for each kernel and each product of each step."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minirnn.fuse import cuda, generate
+from minirnn.fuse.buffers import Buffers
+from minirnn.fuse.plan import Kernel, Multiply
+from minirnn.tensor import Array
+
+
+def run(stages: Sequence[Kernel | Multiply], buffers: Buffers, u: Array, *, backward: bool) -> None:
+    """Run `stages` at every step: from the first step to the last, or `backward` from the last, with uᵀ."""
+    calls = [_bind(stage, buffers, u, backward) for stage in stages]
+    for t in reversed(range(buffers.T)) if backward else range(buffers.T):
+        for call in calls:
+            call(t)
+
+
+def _bind(stage: Kernel | Multiply, buffers: Buffers, u: Array, backward: bool) -> Callable[[int], Any]:
+    """Return a function that runs `stage` for step t."""
+    if isinstance(stage, Kernel):
+        arrays = [buffers.in_blocks(buffer) for buffer in stage.buffers]
+        return _compiled(stage, buffers.dtype, buffers.xp)(arrays, buffers.B, buffers.H)  # type: ignore[no-any-return]
+
+    u = u[:, stage.columns(buffers.H)]
+    u = buffers.xp.ascontiguousarray(u.T if backward else u)
+    source, target = buffers.view(stage.source, u.shape[0]), buffers.view(stage.target, u.shape[1])
+    dot, sources, targets = buffers.xp.dot, len(source), len(target)  # a short buffer is used again and again
+    return lambda t: dot(source[t % sources], u, target[t % targets])
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(kernel: Kernel, dtype: np.dtype[Any], xp: Any) -> Callable[..., Any]:
+    if xp is not np:
+        return cuda.compile_kernel(generate.cuda(kernel), kernel.name, dtype.name, xp)
+    from minirnn.fuse import cpu  # only now is Numba imported
+
+    return cpu.compile_kernel(generate.python(kernel), kernel.name, tuple(b.name for b in kernel.buffers), dtype.name)

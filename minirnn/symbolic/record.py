@@ -1,0 +1,63 @@
+"""Recording one step of a cell, forward and backward, and refusing a cell that one step can't stand for."""
+
+import contextlib
+import copy
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+from minirnn.ops import cells
+from minirnn.ops.cell import Cell
+from minirnn.symbolic.features import refusal
+from minirnn.symbolic.recording import WRAPPERS, Recording, StepOptions
+from minirnn.symbolic.side_effects import snapshot
+from minirnn.symbolic.values import topological_order
+
+
+def record(cell: Cell, options: StepOptions, purpose: str) -> Recording:
+    """Record one step of `cell`, which is to be "fused" or "proved". Refuse it if that step can't stand for all."""
+    running = copy.copy(cell)
+    # A user's cell takes two steps, which have to be alike and leave the same things behind.
+    steps = [Recording(running, options) for _ in range(1 if type(cell).__module__ == cells.__name__ else 2)]
+    passes = [[step.run_forward for step in steps]]
+    if options.with_backward:
+        passes.append([step.run_backward for step in reversed(steps)])
+    alike = True
+    with _explained(cell, purpose):
+        for runs in passes:
+            snapshots = []
+            for run in runs:
+                run()
+                if len(steps) > 1:
+                    snapshots.append(snapshot(running))
+            alike = alike and snapshots[:1] == snapshots[-1:]
+    if not alike or _fingerprint(steps[0]) != _fingerprint(steps[-1]):
+        reason = (
+            "it keeps count or draws random numbers, so it may compute something else each time it runs. "
+            "Make a counter one of its states, and draw random numbers in its `draw` method"
+        )
+        raise refusal(cell, purpose, reason)
+    steps[0].name_values()
+    return steps[0]
+
+
+@contextlib.contextmanager
+def _explained(cell: Cell, purpose: str) -> Iterator[None]:
+    """If the cell does something that Values can't follow, say what and where."""
+    try:
+        yield
+    except (TypeError, AttributeError) as error:
+        reason = f"{str(error).rstrip('.')}. Only operators, mr.sigmoid and elementwise NumPy functions can be followed"
+        for frame in reversed(traceback.extract_tb(error.__traceback__)):
+            if frame.name in ("forward", "backward") and frame.filename not in WRAPPERS:
+                reason += f". That is at {frame.filename}, line {frame.lineno}: {frame.line}"
+                break
+        raise refusal(cell, purpose, reason) from error
+
+
+def _fingerprint(recording: Recording) -> list[Any]:
+    """Equal for two recordings that compute the same things from the same inputs."""
+    results = [*recording.forward_results(), *recording.saved_values(), *recording.gradients()]
+    position = {value: k for k, value in enumerate(topological_order(results))}
+    lines = [(v.op, repr(v.number), recording.inputs.get(v), [position[arg] for arg in v.args]) for v in position]
+    return [*lines, [position[result] for result in results]]
