@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from minirnn import layers, ops
+from minirnn import numpy_calls as numpy_calls
 from minirnn.ops.cell import Cell, Step
 from minirnn.ops.elementwise import logistic as sigmoid
 from minirnn.tensor import Op, Tensor, grad, manual_seed, no_grad

@@ -72,7 +72,8 @@ def checked_inputs(
         )
     B, u, b = x.shape[1 if time_major else 0], _checked_u(cell, shapes, weights["u"], GH), weights["b"]
     check_shape(name, "w", w, (x.shape[2], width), f"(I, {GH}) for x of shape {x.shape}")
-    if b is not None and np.ndim(b) == 2 and cell.has_u:
+    b = None if b is None else as_tensor(b, name, "b")
+    if b is not None and b.ndim == 2 and cell.has_u:
         b = optional("b", b, (2, width), f"(2, {GH})")
     else:
         b = optional("b", b, (width,), f"({GH},)")
@@ -156,4 +157,4 @@ def _check_holds_no_weights(cell: Any) -> None:
 
 
 def _is_size(size: Any) -> bool:
-    return isinstance(size, int | np.integer) and size >= 1
+    return isinstance(size, int | np.integer) and int(size) >= 1

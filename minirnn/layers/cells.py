@@ -57,7 +57,7 @@ class RecurrentCell(Module):
                 None if s is None else as_input(type(self.equations).__name__, "the state", s, self.w) for s in state
             ]
         sequence = {"training": self.training, "hidden_size": self.hidden_size, **sequence}
-        further = {"vectors": self.vectors, "matrices": self.matrices}
+        further: dict[str, Any] = {"vectors": self.vectors, "matrices": self.matrices}
         return ops.scan(self.equations, x, state, self.w, self.u, self.b, **further, **sequence)
 
 

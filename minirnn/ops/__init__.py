@@ -4,7 +4,6 @@ For the recurrent ops, read `cell.py`, `cells.py`, `time_loop.py`, `steps.py` an
 """
 
 from minirnn.ops import cell, cells, time_loop
-from minirnn.ops import numpy_calls as numpy_calls
 from minirnn.ops.arithmetic import add, divide, matmul, maximum, minimum, multiply, negative, power, subtract, where
 from minirnn.ops.elementwise import abs, clip, dropout, exp, log, relu, sigmoid, sqrt, tanh
 from minirnn.ops.losses import binary_cross_entropy, cross_entropy, squared_error

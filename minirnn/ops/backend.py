@@ -56,7 +56,7 @@ class Backend(Op):
     def runnable(self, cell: Cell) -> Any:
         """`cell`, ready for one run. It keeps its present settings, and a user's cell is checked as it goes."""
         if type(cell).__module__ == cells.__name__:
-            return copy.copy(cell)
+            return self.cell_as_called
         guarded = guards.GuardedCell(cell, self.shapes)
         return OutputAsState(guarded) if len(self.shapes.carried) > len(cell.states) else guarded
 

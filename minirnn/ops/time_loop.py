@@ -55,7 +55,9 @@ class Scan(Backend):
     def forward(self, *arrays: Array) -> tuple[Array, ...]:
         given = self.unpack(arrays)
         T, B, I = given.x.shape
-        given.x = masked(given.x.reshape(T * B, I), given.mask)  # padding may hold NaN, and even 0 * NaN is NaN
+        if given.mask is not None:
+            given.x = np.where(given.mask, given.x, 0)  # padding may hold NaN, and even 0 * NaN is NaN
+        given.x = given.x.reshape(T * B, I)
         p = (given.x @ given.w).reshape(T, B, self.shapes.width)
         if given.b is not None:
             p += given.b
@@ -81,10 +83,23 @@ class Scan(Backend):
             dy_t = {k: dy[k][t] for k in self.outputs}
             dstate = backward_step(self.running, steps[t], dstate, dy_t, steps[t].valid)
 
-        dx, dw, db = self.input_gradients(steps)
         du, de = self.recurrent_gradients(steps)
+        dx, dw, db = self.input_gradients(steps)
         dvectors = {name: self.vector_gradient(steps, name) for name in self.cell.vectors}
         return self.pack(Inputs(dx, dw, du, db, de, dvectors, dmatrices, mask=None, dropout=None, state=dstate))
+
+    def recurrent_gradients(self, steps: list[BackwardStep]) -> tuple[Array, Array]:
+        """q = h u + e, so du = hᵀ dq and de = Σ dq. Most cells make one such product, for all their gates."""
+        du, de = zeros_like(self.shared.given.u), zeros_like(self.shared.given.e)
+        for gates in self.shared.products:
+            h = self.stacked([record.h.get(gates) for record in self.tape], len(du))
+            for gate in gates:
+                dq = self.stacked([step.dq.get((gates, gate)) for step in steps], self.shapes.widths[gate])
+                du[:, self.shapes.columns[gate]] += h.T @ dq
+                if de is not None:
+                    de[self.shapes.columns[gate]] += dq.sum(axis=0)
+                del dq  # before the next one is made
+        return du, de
 
     def input_gradients(self, steps: list[BackwardStep]) -> tuple[Array, Array, Array]:
         """p = x w + b, so dx = dp wᵀ, dw = xᵀ dp and db = Σ dp. Each gate has its own columns of w and b."""
@@ -99,18 +114,6 @@ class Scan(Backend):
                 db[columns] = dp.sum(axis=0)
         return None if dx is None else dx.reshape(self.shared.T, self.shared.B, len(w)), dw, db
 
-    def recurrent_gradients(self, steps: list[BackwardStep]) -> tuple[Array, Array]:
-        """q = h u + e, so du = hᵀ dq and de = Σ dq. Most cells make one such product, for all their gates."""
-        du, de = zeros_like(self.shared.given.u), zeros_like(self.shared.given.e)
-        for gates in self.shared.products:
-            h = self.stacked([record.h.get(gates) for record in self.tape], len(du))
-            for gate in gates:
-                dq = self.stacked([step.dq.get((gates, gate)) for step in steps], self.shapes.widths[gate])
-                du[:, self.shapes.columns[gate]] += h.T @ dq
-                if de is not None:
-                    de[self.shapes.columns[gate]] += dq.sum(axis=0)
-        return du, de
-
     def vector_gradient(self, steps: list[BackwardStep], name: str) -> Array:
         """Every row of every step uses the same vector, so its gradient is the sum over both."""
         return self.stacked([step.dvectors.get(name) for step in steps], self.shapes.H).sum(axis=0)
@@ -120,12 +123,9 @@ class Scan(Backend):
         given = self.shared.given
         zeros = array_module(given.w).zeros((self.shared.B, width), given.w.dtype)
         rows = np.concatenate([zeros if value is None else value for value in values] or [zeros[:0]])
-        return masked(rows, given.mask)
-
-
-def masked(rows: Array, mask: Array) -> Array:
-    """Zero the masked ones among `rows`, which are (TB, N)."""
-    return rows if mask is None else np.where(mask.reshape(len(rows), 1), rows, 0)
+        if given.mask is not None:  # such a row was given a zero gradient, but an infinite slope makes that NaN
+            np.copyto(rows, 0, where=~given.mask.reshape(len(rows), 1))
+        return rows
 
 
 def by_row(valid: Array, state: Array) -> Array:

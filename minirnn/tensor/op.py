@@ -90,8 +90,8 @@ class Node:
 
     def free(self) -> None:
         """Let go of every array, and of the graph behind this node."""
-        del self.op, self.settings, self.inputs, self.input_arrays, self.output_arrays, self.sources
         self.freed = True
+        del self.op, self.settings, self.inputs, self.input_arrays, self.output_arrays, self.sources
 
 
 def new_op(kind: type[Op], settings: dict[str, Any]) -> Op:

@@ -51,7 +51,7 @@ def _operator(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor], 
 
 def _constant(function: Callable[..., Any]) -> Callable[..., Tensor]:
     """Make a method whose result, booleans or positions, has no gradient."""
-    return lambda self, *args, **kwargs: minirnn.ops.numpy_calls.constant(function, self, *args, **kwargs)
+    return lambda self, *args, **kwargs: minirnn.numpy_calls.constant(function, self, *args, **kwargs)
 
 
 class Operators:
@@ -133,7 +133,7 @@ class Operators:
         return format(self.item(), spec) if spec else repr(self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
-        return minirnn.ops.numpy_calls.call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+        return minirnn.numpy_calls.call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return minirnn.ops.numpy_calls.call(function, args, kwargs)
+        return minirnn.numpy_calls.call(function, args, kwargs)

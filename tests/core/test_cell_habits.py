@@ -54,19 +54,25 @@ class Interrupter:
 def test_a_backward_that_is_interrupted_anywhere_can_be_run_again(name):
     cell = (ALL | RICH)[name]
     t = problem(cell, np.random.default_rng(0), T=3)
-    loss = run(cell, t, lengths=[3, 1, 2], return_sequences=True)[0].sum()
-    expected, counter = mr.grad(loss, [*t.values()]), Interrupter(10**9)
-    counter.run(lambda: mr.grad(loss, [*t.values()]))
-    lines = 10**9 - counter.left
-    for n in np.linspace(1, 0.9 * lines, 60).astype(int):
-        loss = run(cell, t, lengths=[3, 1, 2], return_sequences=True)[0].sum()
+
+    def new_loss():
         for x in t.values():
             x.grad = None
+        return run(cell, t, lengths=[3, 1, 2], return_sequences=True)[0].sum()
+
+    counter = Interrupter(10**9)
+    counter.run(new_loss().backward)
+    expected, lines, retried = [x.grad.numpy() for x in t.values()], 10**9 - counter.left, 0
+    for n in [*range(1, lines, lines // 60), *range(lines - 150, lines, 3)]:
+        loss = new_loss()
         with pytest.raises(KeyboardInterrupt):
-            Interrupter(n).run(lambda loss=loss: mr.grad(loss, [*t.values()]))
-        loss.backward()
+            Interrupter(n).run(loss.backward)
+        if not loss.node.freed:  # otherwise it had finished, and was only tidying up
+            loss.backward()
+            retried += 1
         for x, dx in zip(t.values(), expected, strict=True):
-            np.testing.assert_array_equal(x.grad.numpy(), dx.numpy())
+            np.testing.assert_array_equal(x.grad.numpy(), dx)
+    assert retried > 90
 
 
 @pytest.mark.parametrize("create_graph", [False, True])

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import minirnn as mr
-from minirnn import ops
-from minirnn.ops import numpy_calls
+from minirnn import numpy_calls, ops
 
 close = functools.partial(np.testing.assert_allclose, rtol=1e-12, atol=1e-12)
 NAN = np.nan
