@@ -1,6 +1,7 @@
 """Calling a learner's function, and noticing when it hands the work to a library or writes into its arguments."""
 
 import copy
+import cProfile
 import dis
 import inspect
 import sys
@@ -41,7 +42,10 @@ def call_by_the_rules(function: Callable[..., Any], arguments: Sequence[Any], li
     try:
         result = function(*given)
     finally:
-        sys.setprofile(profiler)
+        if isinstance(profiler, cProfile.Profile):  # its hook is written in C, and only it can put that back
+            profiler.enable()
+        else:
+            sys.setprofile(profiler)
         if borrowed:  # this is the cause of any error that followed
             raise Refused(borrowed[0])
     if result is None:

@@ -3,12 +3,12 @@
 from minirnn.explain.drawing import graph
 from minirnn.explain.experiments import plot_layout, plot_step_sizes, plot_truncation
 from minirnn.explain.influence import Saliency, saliency
-from minirnn.explain.listing import source
+from minirnn.explain.listing import MissingMarkerWarning, source
 from minirnn.explain.plots import plot_gates, plot_gradient_norms, plot_shares
 from minirnn.explain.scan_trace import ScanTrace
 from minirnn.explain.tracing import OpTrace, Trace, trace
 
 __all__ = [
-    "OpTrace", "Saliency", "ScanTrace", "Trace", "graph", "plot_gates", "plot_gradient_norms", "plot_layout",
-    "plot_shares", "plot_step_sizes", "plot_truncation", "saliency", "source", "trace",
+    "MissingMarkerWarning", "OpTrace", "Saliency", "ScanTrace", "Trace", "graph", "plot_gates", "plot_gradient_norms",
+    "plot_layout", "plot_shares", "plot_step_sizes", "plot_truncation", "saliency", "source", "trace",
 ]  # fmt: skip

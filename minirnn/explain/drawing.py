@@ -76,8 +76,11 @@ def _summary(array: Any, shape: bool = True) -> str:
     if array.ndim == 0:
         return f"{float(array):.4g}"
     if array.size <= 3:
-        return f"{array.shape} " * (shape and array.ndim > 1) + f"[{', '.join(f'{float(v):.2g}' for v in array.flat)}]"
-    return f"{array.shape} " * shape + f"norm {np.linalg.norm(array.astype(float).ravel()):.3g}"
+        text = f"[{', '.join(f'{float(v):.2g}' for v in array.flat)}]"
+        shape = shape and array.ndim > 1
+    else:
+        text = f"norm {np.linalg.norm(array.astype(float).ravel()):.3g}"
+    return f"{array.shape} {text}" if shape else text
 
 
 def _arrange(output: _Box) -> list[list[_Box]]:
@@ -132,5 +135,5 @@ def _draw(ax: Any, box: _Box, y: int, half: float) -> None:
         ax.text(box.x, y + offset, text, color=colour, ha="center", va="center", fontsize=8.5)
     sources = sorted(box.sources, key=lambda source: source.x)
     for k, source in enumerate(sources):
-        spread = 0.6 * ((k + 0.5) / len(sources) - 0.5) * bool(box.lines)
+        spread = 0.6 * ((k + 0.5) / len(sources) - 0.5) if box.lines else 0
         edge((source.x, y + 1 - half), (box.x + spread, y + half))

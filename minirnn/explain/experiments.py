@@ -26,7 +26,8 @@ def plot_layout(mask: TensorLike, *, go_backwards: bool = False, zero_output_for
     y = ops.rnn(numbered[:, :, None], None, [[1.0]], [[0.0]], None, activation="relu", mask=mask, **flags)[0]
     order = slice(None, None, -1 if go_backwards else 1)
     panels = [("as given", numbered * mask, mask, "x", "pad")]
-    panels += [("as read", (numbered * mask)[:, order], mask[:, order], "x", "pad")] * go_backwards
+    if go_backwards:
+        panels += [("as read", (numbered * mask)[:, order], mask[:, order], "x", "pad")]
     panels += [("outputs", y.numpy()[:, :, 0], mask[:, order], "y", "0")]
 
     fig, axes = figure(1.4 + 0.6 * T, 0.5 + len(panels) * (0.4 + 0.32 * B), len(panels), sharex=True)
@@ -86,11 +87,8 @@ def plot_truncation(
 
 def plot_step_sizes(fn: Callable[[Tensor], Tensor], x: TensorLike, *, seed: int = 0) -> Any:
     """The error of finite differences against their step, for `fn` at `x` along a random direction."""
-    rng, point, steps = (
-        np.random.default_rng(seed).spawn(1)[0],
-        Tensor(x, True, dtype=float),
-        np.geomspace(1e-14, 1, 57),
-    )
+    rng = np.random.default_rng(seed).spawn(1)[0]
+    point, steps = Tensor(x, True, dtype=float), np.geomspace(1e-14, 1, 57)
     with switched("recording", True):
         y = fn(point)
     r, direction = rng.standard_normal(y.shape), rng.standard_normal(point.shape)

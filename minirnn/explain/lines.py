@@ -1,29 +1,18 @@
 """Watching a cell's own code run, statement by statement, the way a debugger does."""
 
 import ast
-import functools
-import inspect
 import sys
-import textwrap
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from minirnn.ops.cell import Cell
-from minirnn.places import place
+from minirnn.explain.statements import Statement, statement_at
+from minirnn.ops.cell import Cell, several
 from minirnn.tensor.devices import is_array, to_device
-
-
-@dataclass(eq=False)
-class Statement:
-    place: str  # "cells.py, line 87"
-    text: str
-    tree: ast.stmt | None  # None if the source can't be found, as for code typed at a bare prompt
 
 
 @dataclass
@@ -33,30 +22,51 @@ class Line:
     statement: Statement
     before: dict[str, NDArray[Any]]
     assigned: dict[str, NDArray[Any]]
+    step_names: set[str]  # what the code calls its Step
+
+    def step_method(self, node: ast.AST) -> str | None:
+        """For the tree of `step.load("g")`, "load". None if `node` is no call to the Step."""
+        match node:
+            case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr=method)) if name in self.step_names:
+                return method
+        return None
+
+    def calls(self, method: str) -> bool:
+        tree = self.statement.tree
+        return tree is not None and any(self.step_method(node) == method for node in ast.walk(tree))
+
+    def only_calls(self, *methods: str) -> bool:
+        """Does the line just give names to what these methods of the Step return, and compute nothing?"""
+        tree = self.statement.tree
+        if not isinstance(tree, ast.Assign | ast.AnnAssign) or tree.value is None:
+            return False
+        return all(self.step_method(part) in methods for part in _parts(tree.value))
 
 
-@contextmanager
-def watching(cell: Cell, returned: list[str]) -> Iterator[list[Line]]:
-    """Collect the lines of `cell.forward` or `cell.backward`. `returned` names the values of a `return`."""
+def run_watched(run: Callable[[], Any], cell: Cell, returned: Sequence[str]) -> tuple[Any, list[Line]]:
+    """Return `run()`, and the lines of the cell's forward or backward that ran. `returned` names what they return."""
     lines: list[Line] = []
 
     def on_call(frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
-        code = frame.f_code
-        mine = code.co_name in ("forward", "backward") and any(value is cell for value in frame.f_locals.values())
-        return _Follower(lines, returned) if mine else None
+        if frame.f_code.co_name not in ("forward", "backward"):
+            return None
+        is_the_cells = any(type(value) is type(cell) for value in frame.f_locals.values())  # a scan may run a copy
+        return _Follower(lines, returned) if is_the_cells else None
 
-    debugger = sys.gettrace()
+    # The hook is taken and put back within one call. A coverage tool pairs each call with its return, and a
+    # context manager would hide one half of a pair from it.
+    earlier_hook = sys.gettrace()
     sys.settrace(on_call)
     try:
-        yield lines
+        return run(), lines
     finally:
-        sys.settrace(debugger)
+        sys.settrace(earlier_hook)
 
 
 class _Follower:
     """Python calls this before each line of one frame, which is just after the line before."""
 
-    def __init__(self, lines: list[Line], returned: list[str]) -> None:
+    def __init__(self, lines: list[Line], returned: Sequence[str]) -> None:
         self.lines, self.returned = lines, returned
         self.statement: Statement | None = None
         self.seen: dict[str, Any] = {}
@@ -68,48 +78,29 @@ class _Follower:
             return self
         tree = self.statement.tree if self.statement else None
         in_place = ast.unparse(tree.target) if isinstance(tree, ast.AugAssign) else None
-        local = dict(frame.f_locals)
-        new = {name: x for name, x in local.items() if x is not self.seen.get(name) or name == in_place}
+        variables = dict(frame.f_locals)
+        new = {name: x for name, x in variables.items() if x is not self.seen.get(name) or name == in_place}
         if isinstance(tree, ast.Return) and tree.value is not None and result is not None:
-            parts = tree.value.elts if isinstance(tree.value, ast.Tuple) else [tree.value]
-            results = result if isinstance(result, tuple | list) else [result]
-            named = [isinstance(part, ast.Name) for part in parts] * len(results)
-            new = {name: x for name, x, plain in zip(self.returned, results, named, strict=False) if not plain}
+            new = self.computed_in_return(tree.value, several(result))
         assigned = {name: on_host(x) for name, x in new.items() if is_array(x)}
         if self.statement and assigned:
-            self.lines.append(Line(self.statement, self.values, assigned))
-        self.statement, self.seen, self.values = statement, local, self.values | assigned
+            step_names = {name for name, value in variables.items() if hasattr(value, "affine_backward")}
+            self.lines.append(Line(self.statement, self.values, assigned, step_names))
+        self.statement, self.seen, self.values = statement, variables, self.values | assigned
         return self
+
+    def computed_in_return(self, expression: ast.expr, results: Sequence[Any]) -> dict[str, Any]:
+        """`return o * shown, c` computes h. It only passes c on."""
+        parts = _parts(expression)
+        if len(parts) != len(results):  # one expression gave them all
+            parts = [expression for _ in results]
+        named = zip(self.returned, results, parts, strict=False)
+        return {name: x for name, x, part in named if not isinstance(part, ast.Name)}
 
 
 def on_host(x: Any) -> NDArray[Any]:
     return np.array(to_device(x, "cpu"))
 
 
-def statement_at(code: CodeType, number: int) -> Statement:
-    found = _statements(code, code.co_filename)
-    return found.setdefault(number, Statement(f"line {number}", "(the source is not available)", None))
-
-
-def statement_with(function: Callable[..., Any], text: str) -> Statement:
-    """The first statement of one of the library's functions that contains `text`."""
-    found = _statements(function.__code__, function.__code__.co_filename).values()
-    return next((statement for statement in found if text in statement.text), Statement("", "", None))
-
-
-@functools.lru_cache(maxsize=128)
-def _statements(code: CodeType, filename: str) -> dict[int, Statement]:
-    """Each line number's simple statement."""
-    try:
-        lines, first = inspect.getsourcelines(code)
-        source = textwrap.dedent("".join(lines))
-        nodes = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.stmt)]
-    except (OSError, SyntaxError):
-        return {}
-    found: dict[int, Statement] = {}
-    for node in (node for node in nodes if not hasattr(node, "body")):
-        numbers = range(node.lineno, (node.end_lineno or node.lineno) + 1)
-        text = textwrap.dedent("".join(lines[numbers.start - 1 : numbers.stop - 1])).rstrip()
-        statement = Statement(place(filename, first + node.lineno - 1), text, node)
-        found |= {first + number - 1: statement for number in numbers}
-    return found
+def _parts(expression: ast.expr) -> list[ast.expr]:
+    return expression.elts if isinstance(expression, ast.Tuple) else [expression]

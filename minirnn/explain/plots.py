@@ -19,8 +19,10 @@ def plot_gradient_norms(traced: Trace | ScanTrace | Mapping[str, Trace | ScanTra
     fig, (ax,) = figure()
     for k, (label, scan) in enumerate((label, only_scan(one)) for label, one in named.items()):
         for n, state in enumerate(scan.cell.states):
-            norms = np.linalg.norm(scan[f"d{state}_prev"][::-1].astype(float), axis=(1, 2))
-            path = {"h": ", hidden path", "c": ", cell path"}.get(state, f", d{state}") * (len(scan.cell.states) > 1)
+            norms = np.linalg.norm(scan[f"d{state}_prev"][::-1].astype(float).reshape(scan.T, -1), axis=1)
+            path = ""
+            if len(scan.cell.states) > 1:
+                path = {"h": ", hidden path", "c": ", cell path"}.get(state, f", d{state}")
             style = {"color": f"C{k % 10}", "linestyle": ["-", "--", ":"][n % 3], "label": literal(f"{label}{path}")}
             ax.plot(np.arange(1, scan.T + 1), np.where(norms > 0, norms, np.nan), **style)
     ax.set(xlabel="lag: steps back from the end", ylabel="norm of the state's gradient", yscale="log")
@@ -39,7 +41,7 @@ def plot_gates(
         raise ValueError(f"plot_gates: expected a row below {scan.B}, and a label for each of {scan.T} steps.")
     fig, axes = figure(min(max(6.4, 0.16 * scan.T), 10), 0.6 + 1.15 * len(names), len(names), sharex=True)
     for ax, name in zip(axes, names, strict=True):
-        values = np.ma.masked_invalid(np.where(scan.mask[:, row], scan[name][:, row].T, np.nan))
+        values = np.ma.masked_invalid(np.where(scan.mask[:, row], scan._by_unit(name, row).T, np.nan))
         limit, signed = max(float(np.abs(values.filled(0)).max()), 1e-30), (values.filled(0) < 0).any()
         limit = 1 if name in scan.cell.gates and limit <= 1 else limit
         colours = {"cmap": "RdBu_r", "vmin": -limit} if signed else {"cmap": "viridis", "vmin": 0}
@@ -47,7 +49,7 @@ def plot_gates(
             ax.imshow(values, aspect="auto", interpolation="nearest", vmax=limit, **colours), aspect=8, pad=0.01
         )
         ax.set(ylabel=f"{literal(name)}\nunit", facecolor="0.75")
-        ax.locator_params(integer=True)
+        ax.locator_params(integer=True, min_n_ticks=1)
     if labels is not None:
         axes[-1].set_xticks(range(scan.T), [literal(labels[k]) for k in scan.positions[:, row]], family="monospace")
     axes[-1].set_xlabel("step" + ("" if scan.mask[:, row].all() else " (grey is masked)"))

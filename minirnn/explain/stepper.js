@@ -13,7 +13,11 @@
     return node;
   }
 
+  // A value with one number for a whole row serves every unit. Another narrow value has none for the later units.
+  const entry = (values, unit) => (values.length === 1 ? values[0] : values[unit]);
+
   function number(value) {
+    if (value === undefined) return "–";
     if (typeof value === "string") return value;
     const tiny = value !== 0 && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e5);
     return (tiny ? value.toExponential(2) : String(value)).replace("-", "−");
@@ -43,7 +47,7 @@
       const height = Math.max(RAIL * scan.states.length + 20, 46 + 16 * scan.gates.length), bottom = TOP + height;
       const parts = scan.steps.map((step, k) => {
         const left = GAP + k * (GAP + BOX), right = left + BOX, middle = left + BOX / 2, valid = step.valid[row];
-        const values = new Map(step.values), value = (name) => values.get(name)[row][unit];
+        const values = new Map(step.values), value = (name) => entry(values.get(name)[row], unit);
         // An arrow is faint, and has no number, until the stop that computes it has been reached.
         const flow = (kind, stop, name, line, x, y) => !values.has(name) ? [] : make("g",
           { class: `${kind} ${at >= stop ? "" : "waiting"}` },
@@ -72,12 +76,12 @@
             make("rect", { x: left + 22, y: y - 9, width: 54 * level, height: 10, class: "level forward", opacity: value(gate) < 0 ? 0.45 : 1 }),
           ];
         });
-        const h = scan.states[0];
+        const output = scan.output;
         return [
           box, rails, gates,
           make("text", { x: middle, y: TOP + 18, class: "title" }, valid ? `step ${step.t}` : `${step.t}: masked`),
-          flow("forward", done, h, [middle - 8, TOP, middle - 8, 14], middle - 50, 36),
-          flow("output", entered, `d${h}_output`, [middle + 8, 14, middle + 8, TOP], middle + 54, 36),
+          flow("forward", done, output, [middle - 8, TOP, middle - 8, 14], middle - 50, 36),
+          flow("output", entered, `d${output}_output`, [middle + 8, 14, middle + 8, TOP], middle + 54, 36),
           make("g", { class: valid ? "" : "waiting" }, arrow(middle, bottom + 22, middle, bottom)),
           make("text", { x: middle, y: bottom + 37 }, `x[${step.positions[row]}]`),
         ];
@@ -90,10 +94,10 @@
 
     function remark(stop, valid) {
       const forward = stop.direction === "forward";
-      if (stop.kind === "sum") return "The state was used twice, as this step's output and by the next step, so it gets two gradients.";
+      if (stop.kind === "sum") return stop.remark;
       if (stop.kind === "mask" && valid) return "This row is not masked here, so it keeps what the cell computed.";
       if (stop.kind === "mask") return forward ? "Masked: the states are copied." : "Masked: the gradient passes through unchanged.";
-      if (valid) return stop.elementwise ? "" : "A matrix product, which mixes all the units.";
+      if (valid) return stop.remark;
       return forward ? "This row is masked here, so this result will be thrown away." : "This row is masked here, so the cell is given zeros.";
     }
 
@@ -101,12 +105,16 @@
       const stop = scan.stops[at], valid = stepOf(stop).valid[row], reads = new Map(stop.reads);
       const commas = (items) => items.flatMap((item, k) => (k ? [", ", item] : [item]));
       const bracketed = (value) => (value < 0 ? `(${number(value)})` : number(value));
-      const filled = stop.equation.map((piece) => (typeof piece === "string" ? piece
-        : reads.has(piece[0]) ? bracketed(reads.get(piece[0])[row][unit]) : symbol(piece[0])));
-      const results = commas(stop.results.map(([, values]) => number(values[row][unit])));
+      const filled = stop.equation.map((piece) => {
+        if (typeof piece === "string") return piece;
+        return reads.has(piece[0]) ? bracketed(entry(reads.get(piece[0])[row], unit)) : symbol(piece[0]);
+      });
+      const results = commas(stop.results.map(([, values]) => number(entry(values[row], unit))));
       const skipped = stop.kind === "mask" && valid, units = [...Array(scan.units).keys()];
-      const line = (kind) => ([name, values]) => make("tr", { class: kind }, make("th", {}, symbol(name)),
-        values[row].map((value, k) => make("td", { class: k === unit ? "chosen" : "" }, number(value))));
+      const shapes = new Map(stop.shapes), hasMatrix = stop.shapes.some(([, shape]) => shape.length > 2);
+      const shapeOf = (name) => (shapes.has(name) ? make("span", { class: "small" }, ` (${shapes.get(name).join(", ")})`) : []);
+      const line = (kind) => ([name, values]) => make("tr", { class: kind }, make("th", {}, symbol(name), shapeOf(name)),
+        values[row].map((value, k) => make("td", { class: k === unit || values[row].length === 1 ? "chosen" : "" }, number(value))));
       panel.className = `panel ${skipped || (stop.kind === "cell" && !valid) ? "discarded" : ""}`;
       panel.replaceChildren(
         make("div", {},
@@ -116,7 +124,8 @@
           make("div", { class: "worked" }, results, stop.elementwise && !skipped ? [" = ", filled] : []),
           make("pre", {}, stop.source),
           make("div", { class: "small" }, stop.place),
-          make("div", { class: "remark" }, remark(stop, valid))),
+          make("div", { class: "remark" }, remark(stop, valid)),
+          hasMatrix ? make("div", { class: "small" }, "The entries of a matrix count as units, row after row.") : []),
         make("table", {},
           make("tr", { class: "small" }, make("th"), units.map((k) => make("th", {}, `unit ${k}`))),
           stop.reads.map(line("read")), stop.results.map(line("result"))));
@@ -133,7 +142,8 @@
 
     function jump(by) {
       const { direction, t } = scan.stops[at], first = firstStop(direction, t), before = scan.stops[Math.max(at - 1, 0)];
-      go(by > 0 ? lastStop(direction, t) + 1 : at > first ? first : firstStop(before.direction, before.t));
+      if (by > 0) go(lastStop(direction, t) + 1);
+      else go(at > first ? first : firstStop(before.direction, before.t));
     }
 
     function choose(next) {

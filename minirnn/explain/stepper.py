@@ -1,5 +1,6 @@
 """The stepper: a trace as a list of stops, for stepper.js to show, and a plain table for where scripts can't run."""
 
+import ast
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minirnn.display import Block, Report
-from minirnn.explain.equations import Pieces, equation
-from minirnn.explain.lines import Statement, statement_with
+from minirnn.explain.equations import Equation, Pieces, equation
+from minirnn.explain.recording import Arrays
 from minirnn.explain.scan_trace import ScanTrace
+from minirnn.explain.statements import Statement, only_statement
 from minirnn.files import PathLike, write_atomically
 from minirnn.guards.arguments import check_size
-from minirnn.ops.cell import backward_step, forward_step
+from minirnn.ops.time_loop import backward_step, forward_step
 
 MOST_SCANS = 8
 PAGE = """<!DOCTYPE html>
@@ -50,13 +52,14 @@ class Stepper(Report):
         return [block for window in self._windows for block in window.scan.blocks()]
 
     def _repr_html_(self) -> str:
-        more = f"Showing the first {MOST_SCANS} of {len(self._scans)} scans. " * (len(self._scans) > MOST_SCANS)
-        data = json.dumps([window.data(more) for window in self._windows], separators=(",", ":"), allow_nan=False)
+        windows = [window.data() for window in self._windows]
+        if len(self._scans) > MOST_SCANS:
+            for window in windows:
+                window["note"] = f"Showing the first {MOST_SCANS} of {len(self._scans)} scans. {window['note']}"
+        data = json.dumps(windows, separators=(",", ":"), allow_nan=False)
+        data = data.replace("<", "\\u003c").replace("$", "\\u0024")  # so that no name ends the script, or starts maths
         folder = resources.files("minirnn.explain")
         script, style = ((folder / name).read_text("utf-8") for name in ("stepper.js", "stepper.css"))
-        data = data.replace("<", "\\u003c").replace(
-            "$", "\\u0024"
-        )  # so that no name can end the script, or start maths
         return (
             f'<div class="minirnn-stepper">{super()._repr_html_()}'
             "<p><i>This is the static view. Run the cell, or trust the notebook, to step through it.</i></p>"
@@ -69,22 +72,32 @@ class _Window:
     """The part of one scan that is shown."""
 
     def __init__(self, scan: ScanTrace, start: int | None, steps: int, rows: int, units: int) -> None:
-        self.scan, self.rows, self.units = scan, min(rows, scan.B), min(units, scan.H)
+        self.scan, self.rows, self.units = scan, min(rows, scan.B), min(units, scan._units)
         start = max(scan.T - steps, 0) if start is None else start
         self.steps = range(start, min(start + steps, scan.T))
 
-    def data(self, more: str) -> dict[str, Any]:
+    def note(self) -> str:
+        """What the window leaves out."""
+        scan, parts = self.scan, []
+        if len(self.steps) < scan.T:
+            parts.append(f"steps {self.steps[0]} to {self.steps[-1]} of {scan.T}")
+        if self.rows < scan.B:
+            parts.append(f"{self.rows} of {scan.B} rows")
+        if self.units < scan._units:
+            parts.append(f"{self.units} of {scan._units} units")
+        return f"Showing {', '.join(parts)}. trace.stepper(...) moves the window." if parts else ""
+
+    def data(self) -> dict[str, Any]:
         scan, states = self.scan, self.scan.cell.states
-        cut = [f"steps {self.steps[0]} to {self.steps[-1]} of {scan.T}"] * (len(self.steps) < scan.T)
-        cut += [f"{self.rows} of {scan.B} rows"] * (self.rows < scan.B)
-        cut += [f"{self.units} of {scan.H} units"] * (self.units < scan.H)
         patterns = ["{}", "{}_prev", "d{}", "d{}_output", "d{}_next", "d{}_prev"]
-        drawn = [*scan.cell.gates, *[pattern.format(s) for s in states for pattern in patterns]]
+        pictured = [*scan.cell.gates, *[pattern.format(s) for s in scan._shapes.carried for pattern in patterns]]
         stops = [stop for t in self.steps for stop in self.forward(t)]
-        stops += [stop for t in reversed(self.steps) for stop in self.backward(t)] if scan.has_gradients else []
+        if scan.has_gradients:
+            stops += [stop for t in reversed(self.steps) for stop in self.backward(t)]
         return {
             "label": scan.label,
-            "note": more + f"Showing {', '.join(cut)}. trace.stepper(...) moves the window." * bool(cut),
+            "note": self.note(),
+            "output": scan._output,
             "states": states,
             "gates": [gate for gate in scan.cell.gates if gate in scan.names and gate not in states],
             "rows": self.rows,
@@ -94,7 +107,7 @@ class _Window:
                     "t": t,
                     "positions": scan.positions[t, : self.rows].tolist(),
                     "valid": scan.mask[t, : self.rows].tolist(),
-                    "values": self.numbers({name: x for name, x in scan._values[t].items() if name in drawn}),
+                    "values": self.numbers({name: x for name, x in scan._steps[t].values.items() if name in pictured}),
                 }
                 for t in self.steps
             ],
@@ -104,61 +117,87 @@ class _Window:
     def forward(self, t: int) -> Iterator[dict[str, Any]]:
         yield from self.lines("forward", t)
         if not self.scan.mask[t, : self.rows].all():
-            yield self.masked("forward", t, statement_with(forward_step, "np.where"), "{}", "{}_prev")
+            yield self.masked("forward", t, only_statement(forward_step, _applies_the_mask), "{}", "{}_prev")
 
     def backward(self, t: int) -> Iterator[dict[str, Any]]:
-        values, total = self.scan._values[t], f"d{self.scan.cell.states[0]}"
-        pieces: Pieces = [[f"{total}_output"], " + ", [f"{total}_next"]]
-        line = statement_with(backward_step, "+ dy_k")
-        yield self.stop("backward", t, "sum", line, pieces, True, values, {total: values[total]})
+        values, total = self.scan._steps[t].values, f"d{self.scan._output}"
+        if f"{total}_output" in values:
+            remark = "The state was used twice, as this step's output and by the next step, so it gets two gradients."
+            if self.scan._output not in self.scan.cell.states:
+                remark = (
+                    "The output is no state. The next step sends it a gradient only if it is masked, and repeats it."
+                )
+            reads = {name: values[name] for name in (f"{total}_output", f"{total}_next")}
+            added = Equation([[f"{total}_output"], " + ", [f"{total}_next"]], reads, remark=remark)
+            yield self.stop(
+                "backward", t, "sum", only_statement(backward_step, _adds_dy), added, {total: values[total]}
+            )
         yield from self.lines("backward", t)
         if not self.scan.mask[t, : self.rows].all():
-            yield self.masked("backward", t, statement_with(backward_step, "ds_prev, ds)"), "d{}_prev", "d{}")
+            yield self.masked("backward", t, only_statement(backward_step, _applies_the_mask), "d{}_prev", "d{}")
 
     def lines(self, direction: str, t: int) -> Iterator[dict[str, Any]]:
-        for line in self.scan._lines[direction, t]:
-            if ".vector(" not in line.statement.text or not all(x.ndim == 1 for x in line.assigned.values()):
-                pieces, elementwise = equation(line, self.scan.cell)
-                yield self.stop(direction, t, "cell", line.statement, pieces, elementwise, line.before, line.assigned)
+        step = self.scan._steps[t]
+        for line in step.lines[direction]:
+            if not line.only_calls("load", "vector", "matrix"):
+                written = equation(line, self.scan._cell_as_run, step.readable)
+                yield self.stop(direction, t, "cell", line.statement, written, line.assigned)
 
     def masked(self, direction: str, t: int, line: Statement, result: str, copied: str) -> dict[str, Any]:
-        values, states = self.scan._values[t], self.scan.cell.states
-        pieces: Pieces = [piece for s in states for piece in (", ", [copied.format(s)])][1:]
-        results = {result.format(s): values[result.format(s)] for s in states}
-        return self.stop(direction, t, "mask", line, pieces, True, values, results)
+        """`result` and `copied` are patterns for each state's names, such as "d{}_prev"."""
+        values, carried = self.scan._steps[t].values, self.scan._shapes.carried
+        pieces: Pieces = [piece for s in carried for piece in (", ", [copied.format(s)])][1:]
+        reads = {name: values[name] for name in map(copied.format, carried)}
+        results = {name: values[name] for name in map(result.format, carried)}
+        return self.stop(direction, t, "mask", line, Equation(pieces, reads), results)
 
     def stop(
-        self,
-        direction: str,
-        t: int,
-        kind: str,
-        line: Statement,
-        pieces: Pieces,
-        elementwise: bool,
-        before: dict[str, NDArray[Any]],
-        results: dict[str, NDArray[Any]],
+        self, direction: str, t: int, kind: str, line: Statement, written: Equation, results: Arrays
     ) -> dict[str, Any]:
-        read = {piece[0]: before[piece[0]] for piece in pieces if isinstance(piece, list) and piece[0] in before}
+        shapes = {name: x.shape for name, x in (written.reads | results).items()}
+        usual = ((self.scan.B, self.scan.H), (self.scan.H,))
+        # Entry k of a matrix doesn't go with entry k of a value that was broadcast along one of its axes.
+        aligned = kind == "mask" or all(len(shape) <= 2 for shape in shapes.values()) or len({*shapes.values()}) == 1
         return {
             "direction": direction,
             "t": t,
             "kind": kind,
             "place": line.place,
             "source": line.text,
-            "equation": pieces,
-            "elementwise": elementwise,
-            "reads": self.numbers(read),
+            "equation": written.pieces,
+            "elementwise": written.elementwise and aligned,
+            "remark": written.remark,
+            "reads": self.numbers(written.reads),
             "results": self.numbers(results),
+            "shapes": [(name, shape) for name, shape in shapes.items() if shape not in usual],
         }
 
-    def numbers(self, arrays: dict[str, NDArray[Any]]) -> list[tuple[str, Any]]:
+    def numbers(self, arrays: Arrays) -> list[tuple[str, Any]]:
         """Each array's shown rows and units, to four digits. JSON has no NaN or infinity, so those go as text."""
-        B, H = self.scan.B, self.scan.H
-        fitting = {name: x for name, x in arrays.items() if x.shape in ((B, H), (H,), (B, 1), ())}
-        shown = {
-            name: np.broadcast_to(x, (B, H))[: self.rows, : self.units].astype(float) for name, x in fitting.items()
-        }
         return [
-            (name, [[float(f"{v:.4g}") if math.isfinite(v) else str(v) for v in row] for row in x])
-            for name, x in shown.items()
+            (name, [[float(f"{v:.4g}") if math.isfinite(v) else str(v) for v in row] for row in self.shown(x)])
+            for name, x in arrays.items()
         ]
+
+    def shown(self, x: NDArray[Any]) -> NDArray[Any]:
+        """`x` as (rows, units), or with fewer units if it is narrow. A matrix is read row after row."""
+        B = self.scan.B
+        if x.shape[:1] == (B,) and x.shape != (self.scan.H,):
+            table = x.reshape(B, -1)
+        else:  # a weight, which is the same for every row
+            table = np.broadcast_to(x.ravel(), (B, x.size))
+        return table[: self.rows, : self.units].astype(float)
+
+
+def _adds_dy(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Assign(targets=[ast.Subscript()], value=ast.BinOp(op=ast.Add())):
+            return True
+    return False
+
+
+def _applies_the_mask(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Return(value=ast.ListComp(elt=ast.Call(func=ast.Attribute(attr="where")))):
+            return True
+    return False

@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 
 from minirnn.display import Block, Report, Table
 from minirnn.explain.lines import on_host
-from minirnn.explain.scan_trace import ScanTrace, TracedTape
+from minirnn.explain.recording import RecordingCell
+from minirnn.explain.scan_trace import ScanTrace
 from minirnn.explain.stepper import Stepper
 from minirnn.files import PathLike
 from minirnn.layers import Recurrent
 from minirnn.ops import sequence, shapes
+from minirnn.ops.cell_shapes import CellShapes
 from minirnn.ops.time_loop import Scan
 from minirnn.tensor import Op, Tensor
 from minirnn.tensor.mode import Observer, mode, observing
@@ -95,57 +97,70 @@ class _Recorder(Observer):
     def __init__(self) -> None:
         self.trace = Trace()
         self.calls: weakref.WeakKeyDictionary[Op, OpTrace] = weakref.WeakKeyDictionary()
-        self.layer_of: dict[Tensor, int] = {}  # by the weight u, in a stack
+        self.layer_of: dict[Tensor, int] = {}  # by the weight w, in a stack
+        self.started: dict[CellShapes, RecordingCell] = {}  # by `scan.shapes`, which the copy that runs shares
         # For a sequence that has been reordered, the input position of each entry along its first two axes.
         self.positions: dict[Tensor, NDArray[Any]] = {}
 
     def before_module(self, module: Any) -> None:
         if isinstance(module, Recurrent) and module.num_layers > 1:
-            self.layer_of |= {cell.u: k // (1 + module.bidirectional) for k, cell in enumerate(module.cells)}
+            directions = 2 if module.bidirectional else 1
+            self.layer_of |= {cell.w: k // directions for k, cell in enumerate(module.cells)}
+
+    def watch(self, scan: Scan) -> RecordingCell:
+        already = isinstance(scan.running, RecordingCell)  # by an outer trace
+        self.started[scan.shapes] = scan.running if already else RecordingCell(scan)
+        return self.started[scan.shapes]
 
     def before_forward(self, op: Op) -> None:
-        if isinstance(op, Scan):
-            op.tape_type = TracedTape
+        if isinstance(op, Scan) and op.shapes not in self.started:  # called directly, and not through `ops.scan`
+            op.running = self.watch(op)
 
     def after_forward(self, op: Op, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         if mode.rerunning:
             return
-        self.calls[op] = OpTrace(type(op).__name__, [*map(_plain, inputs)], [y.numpy() for y in outputs])
+        self.calls[op] = OpTrace(type(op).__name__, [*map(_copied, inputs)], [y.numpy() for y in outputs])
         self.trace.ops.append(self.calls[op])
         earlier = next((self.positions[x] for x in inputs if isinstance(x, Tensor) and x in self.positions), None)
         if isinstance(op, Scan):
             self.add_scan(op, inputs, earlier)
-        if (moved := _moved(op, inputs, earlier)) is not None:
+        if (moved := _positions_after(op, inputs, earlier)) is not None:
             y = outputs[0]
             if y.shape[:2] == moved.shape or (y.ndim == 2 and len(y) == moved.size):  # Linear stacks the rows
                 self.positions[y] = moved
 
     def after_backward(self, node: Node, doutputs: Sequence[Any], dinputs: Sequence[Any]) -> None:
         if call := self.calls.get(node.op):
-            call.doutputs, call.dinputs = [*map(_plain, doutputs)], [*map(_plain, dinputs)]
+            call.doutputs, call.dinputs = [*map(_copied, doutputs)], [*map(_copied, dinputs)]
 
     def add_scan(self, op: Scan, inputs: Sequence[Any], positions: NDArray[Any] | None) -> None:
-        scan, (x, *weights) = op.tape.record, self.calls[op].inputs[:5]
-        scan._weights = {n: a for n, a in zip(("w", "u", "b", "vectors"), weights, strict=True) if a is not None}
-        for values, x_t, valid in zip(scan._values, op.swap(x), scan.mask, strict=True):
-            values["x"] = np.where(valid[:, None], x_t, 0)
-        if isinstance(inputs[2], Tensor) and inputs[2] in self.layer_of:
-            scan.label += f", layer {self.layer_of[inputs[2]] + 1}"
-        if positions is not None and positions.shape == x.shape[:2]:
+        arrays = self.calls[op].inputs
+        given = op.unpack(arrays)
+        T, B, _ = given.x.shape
+        scan = ScanTrace(op.cell, T, B, op.shapes.H)
+        scan._steps = self.started.pop(op.shapes).steps
+        weights = dict(zip(("w", "u", "b", "vectors"), arrays[1:5], strict=True)) | given.matrices
+        scan._weights = {name: weight for name, weight in weights.items() if weight is not None}
+        if given.mask is not None:
+            scan.mask = given.mask[:, :, 0]
+        for step, x_t, valid in zip(scan._steps, given.x, scan.mask, strict=True):
+            step.values["x"] = np.where(valid[:, None], x_t, 0)
+        if isinstance(inputs[1], Tensor) and inputs[1] in self.layer_of:
+            scan.label += f", layer {self.layer_of[inputs[1]] + 1}"
+        if positions is not None and positions.shape == arrays[0].shape[:2]:
             scan.positions = op.swap(positions)
-            scan.label += ", backwards" * bool((np.diff(scan.positions, axis=0) < 0).any())
+            if (np.diff(scan.positions, axis=0) < 0).any():
+                scan.label += ", backwards"
         self.trace.scans.append(scan)
 
 
-def _moved(op: Op, inputs: Sequence[Any], positions: NDArray[Any] | None) -> NDArray[Any] | None:
+def _positions_after(op: Op, inputs: Sequence[Any], positions: NDArray[Any] | None) -> NDArray[Any] | None:
     """The input positions of an op's output, given those of its input."""
     if isinstance(op, sequence.ReverseTime | sequence.ReverseValid):
         positions = np.indices(inputs[0].shape[:2])[op.time] if positions is None else positions
-        return (
-            np.flip(positions, op.time)
-            if isinstance(op, sequence.ReverseTime)
-            else positions[tuple(map(on_host, op.source))]
-        )
+        if isinstance(op, sequence.ReverseTime):
+            return np.flip(positions, op.time)
+        return positions[tuple(map(on_host, op.source))]
     if positions is None or isinstance(op, sequence.LastStep | sequence.MaskedMean):
         return None
     if isinstance(op, shapes.Transpose):
@@ -155,5 +170,8 @@ def _moved(op: Op, inputs: Sequence[Any], positions: NDArray[Any] | None) -> NDA
     return positions
 
 
-def _plain(x: Any) -> Any:
-    return x.numpy() if isinstance(x, Tensor) else on_host(x) if hasattr(x, "shape") else x
+def _copied(x: Any) -> Any:
+    """A Tensor or an array as a NumPy array of its own. Anything else as it is."""
+    if isinstance(x, Tensor):
+        return x.numpy()
+    return on_host(x) if hasattr(x, "shape") else x

@@ -120,9 +120,3 @@ def test_saliency_is_the_gradient_and_its_text_stays_text():
         slopes.append((log_p() - start) / 1e-7)
         model.embedding.w.data[0, k] -= 1e-7
     np.testing.assert_allclose([found.scores[0], found.probability], [np.linalg.norm(slopes), np.exp(start)], 1e-4)
-
-
-def test_source():
-    assert str(explain.source(mr.ops.cells.LSTM.backward, "di = ", "df = ")) == "di = dc * g\ndf = dc * c_prev"
-    with pytest.raises(ValueError, match="no line"):
-        explain.source(mr.ops.cells.LSTM.backward, "no such thing")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minirnn as mr
-from minirnn.ops.cell import forward_step
+from minirnn.ops.time_loop import Scan, forward_step
 from minirnn.ops.unroll import GraphStep
 from tests.cells import ALL, Leaky, problem, results, run
 
@@ -46,11 +46,12 @@ def test_traced_values_equal_those_of_the_cell_unrolled_from_primitive_ops(name)
     with mr.trace() as trace:
         run(cell, t, return_sequences=True)[0].backward(dy)
 
-    b, e = t["b"] if t["b"].ndim == 2 else (t["b"], None)
+    scan = Scan(cell, 5)
+    given = scan.unpack([t["x"], t["w"], t["u"], t["b"], t.get("vectors"), None, None])
     state, steps, loss = [t[f"{s}0"] for s in cell.states], [], 0
     for k in range(4):
-        p = t["x"][:, k] @ t["w"] + b
-        step = GraphStep(cell, p, t["u"], e, t.get("vectors"))
+        p = t["x"][:, k] @ t["w"] + given.b
+        step = GraphStep(scan, given, p)
         state = forward_step(cell, step, state, None)
         steps.append({**step.saved, **dict(zip(cell.states, state, strict=True)), "p": p})
         loss = loss + (state[0] * dy[:, k]).sum()

@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import minirnn as mr
+from tests.cells import RICH, problem, results
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,25 @@ def test_every_stop_of_a_stack_shows_and_the_menus_choose_what(show):
     df, dc, c_prev = (trace.scans[1][name, 1][1, 2] for name in ("df", "dc", "c_prev"))
     numbers = shown["Backward, step 1", "df = dc * c_prev"].translate(str.maketrans("()=·", "    ")).split()
     np.testing.assert_allclose([*map(float, numbers)], [df, dc, c_prev], rtol=6e-3)
+
+
+@pytest.mark.parametrize("name", RICH)
+def test_every_stop_shows_for_a_cell_of_any_shape(show, name):
+    cell = RICH[name]
+    with mr.trace() as trace:
+        results(cell, problem(cell, np.random.default_rng(0), T=2), lengths=[1, 2, 2], return_sequences=True)
+    page = show(trace)
+    page.get_by_label("unit", exact=True).select_option(index=4)  # which the narrow values lack
+    texts = page.locator(".stepper").evaluate(
+        """(root) => Array.from({ length: Number(root.querySelector("input").max) + 1 }, () => {
+          const text = root.textContent;
+          root.querySelector("[aria-label=next]").click();
+          return text;
+        })"""
+    )
+    assert len(set(texts)) > 10 and not any(word in text for text in texts for word in ("undefined", "NaN"))
+    state = cell.states[-1]
+    assert f"d{state} {trace[f'd{state}_prev', 0][0].flat[4]:.4g}".replace("-", "−") in texts[-1]
 
 
 def test_names_and_source_stay_text(show):

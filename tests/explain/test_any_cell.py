@@ -1,0 +1,160 @@
+"""Traces of cells with other shapes, matrices and drawn masks, and of code that is written in other ways."""
+
+import cProfile
+import json
+import pstats
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import minirnn as mr
+from minirnn import explain
+from minirnn.exercises.rules import Refused, call_by_the_rules
+from minirnn.ops.time_loop import Scan
+from tests.cells import ALL, RICH, problem, results, run
+
+HOLES = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [0, 0, 0, 0]], bool)
+
+
+def close(a, b):
+    np.testing.assert_allclose(a, b, rtol=0, atol=1e-12)
+
+
+def traced(cell, **flags):
+    with mr.trace() as trace:
+        results(cell, problem(cell, np.random.default_rng(0)), **flags)
+    return trace
+
+
+def stops(trace):
+    return json.loads(re.search(r'application/json">(.*?)</script>', trace._repr_html_())[1])[0]["stops"]
+
+
+@pytest.mark.parametrize("name", RICH)
+@pytest.mark.parametrize("flags", [{}, {"training": False}, {"mask": HOLES, "return_sequences": True}])
+def test_tracing_changes_nothing_and_the_parts_add_up(name, flags):
+    cell, t = RICH[name], problem(RICH[name], np.random.default_rng(0))
+    plain, trace = results(cell, t, **flags), traced(cell, **flags)
+    with mr.trace():
+        for a, b in zip(plain, results(cell, t, **flags), strict=True):
+            np.testing.assert_array_equal(a, b)
+
+    gradients, (scan,) = dict(zip(t, plain[-len(t) :], strict=True)), trace.scans
+    output = cell.output_name or "h"
+    close(scan[f"d{output}_output"] + scan[f"d{output}_next"], scan[f"d{output}"])
+    for k, state in enumerate(cell.states):
+        close(scan[state, -1], plain[1 + k])
+        close(scan[f"d{state}_next"][:-1], scan[f"d{state}_prev"][1:])
+        close(scan[f"d{state}_prev", 0], gradients[f"{state}0"])
+    close(scan["dx"].swapaxes(0, 1), gradients["x"])
+    for weight in {"w", "u", "b", "vectors", *cell.matrices} & set(t):
+        close(scan.shares(weight).sum(axis=0), gradients[weight])
+    assert f"d{output}_output" in str(trace) and {stop["kind"] for stop in stops(trace)} >= {"cell", "sum"}
+
+
+def test_a_matrixs_share_is_that_steps_own():
+    trace = traced(RICH["projected"], return_sequences=True)
+    close(trace.scans[0].shares("projection"), np.einsum("tbh,tbp->thp", trace["m"], trace["dh"]))
+
+
+def test_a_matrix_state_in_tables_and_plots():
+    trace = traced(RICH["matrix state"])
+    last_row = str(trace.table("m", "f", "q", row=1, unit=7)).strip().splitlines()[-1]
+    assert last_row.split()[2:] == [f"{trace['m', 3][1, 1, 2]:.4g}", f"{trace['f', 3][1, 0]:.4g}", "-"]
+    (line,) = explain.plot_gradient_norms(trace).axes[0].lines
+    close(line.get_ydata()[-1], np.sqrt((trace["dm_prev", 0] ** 2).sum()))
+    close(explain.plot_gates(trace, ["m"]).axes[0].images[0].get_array()[7], trace["m"][:, 0, 1, 2])
+    with pytest.raises(ValueError, match=r"weights are \['w', 'b'\]"):
+        trace.scans[0].shares("u")
+
+
+def test_numbers_are_put_only_into_lines_that_are_elementwise():
+    elementwise = {stop["source"]: stop["elementwise"] for stop in stops(traced(RICH["layer norm"]))}
+    assert elementwise["n = centred / spread"] and elementwise['dn = dscaled * step.vector("gain")']
+    assert not elementwise["centred = c - c.mean(axis=1, keepdims=True)"]
+
+
+def test_the_drawn_mask_is_in_the_trace():
+    trace = traced(RICH["zoneout"])
+    assert set(np.unique(trace["keep"])) == {0, 1}
+    close(trace["h"], np.where(trace["keep"], trace["h_prev"], trace["g"]))
+
+
+# fmt: off
+class Untidy(mr.Cell):
+    gates = ("g",)
+
+    def forward(self, s, h_prev):
+        """A docstring
+with a line in column 0."""
+        g = np.tanh(s.affine(h_prev))  # no s.load("g") here, nor s.vector("v")
+# a comment in column 0
+        size = (g * g).sum(
+# and another
+            axis=1, keepdims=True)
+        s.save(g=g)
+        return g + 0 * size
+
+    def backward(self, s, dh):
+        slope = 1 - s.load("g") ** 2
+        g = s.load("g")
+        return s.affine_backward(g=dh * slope + 0 * g)
+# fmt: on
+
+
+def test_untidy_code_is_traced_whole():
+    trace = traced(Untidy())
+    close(trace["slope"], 1 - trace["g"] ** 2)
+    close(trace["size"], (trace["g"] ** 2).sum(axis=2, keepdims=True))
+    shown = [stop for stop in stops(trace) if stop["t"] == 0]
+    assert [stop["source"].split()[0] for stop in shown] == ["g", "size", "return", "dstate[k]", "slope", "return"]
+    assert shown[4]["equation"] == ["1", " − ", ["g"], "^", "2"] and shown[4]["reads"][0][0] == "g"
+    assert str(explain.source(Untidy.forward, "size =", "axis=1")).startswith("size = (g * g).sum(\n# and another\n")
+
+
+def test_a_scan_called_directly_in_two_traces_with_backward_after_both():
+    t = problem(ALL["lstm"], np.random.default_rng(0))
+    with mr.trace() as outer, mr.trace() as inner:
+        h, c, _, _ = Scan(ALL["lstm"], 5, outputs=(0, 1))(*map(t.get, "xwub"), None, None, None, t["h0"], t["c0"])
+    (h + 2 * c).sum().backward()
+    for trace in (outer, inner):
+        assert (trace["dc_output"] == 2).all() and "da_f" in trace.scans[0].names
+        close(trace["dc_prev", 0], t["c0"].grad.numpy())
+
+
+def test_a_coverage_tool_sees_a_return_for_every_call():
+    """Such a tool keeps a stack of frames. One event missed, and it files all later lines in the wrong place."""
+    stack, unpaired = [], []
+
+    def hook(frame, event, argument):
+        if event == "call":
+            stack.append(frame)
+        elif event == "return" and stack.pop() is not frame:
+            unpaired.append(frame.f_code.co_name)
+        return hook
+
+    earlier, t = sys.gettrace(), problem(ALL["tanh"], np.random.default_rng(0))
+    with mr.trace():
+        sys.settrace(hook)
+        try:
+            run(ALL["tanh"], t)[0].sum().backward()
+            assert sys.gettrace() is hook
+        finally:
+            sys.settrace(earlier)
+    assert not stack and not unpaired
+
+
+@pytest.mark.parametrize("library", [False, True])
+def test_cprofile_carries_on_after_a_trace_and_an_exercise_check(library):
+    def afterwards():
+        pass
+
+    with cProfile.Profile() as profile:
+        traced(ALL["tanh"])
+        assert call_by_the_rules(lambda x: x + 1, [1], library) == 2
+        with pytest.raises(Refused, match="hands the work"):
+            call_by_the_rules(lambda x: mr.ops.tanh(x), [np.ones(1)], False)
+        afterwards()
+    assert "afterwards" in pstats.Stats(profile).get_stats_profile().func_profiles
