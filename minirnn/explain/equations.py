@@ -20,7 +20,7 @@ Pieces: TypeAlias = list[str | list[str]]
 OPERATORS: dict[type, tuple[str, int]] = {
     ast.Lt: (" < ", 0), ast.LtE: (" ≤ ", 0), ast.Gt: (" > ", 0), ast.GtE: (" ≥ ", 0), ast.Eq: (" = ", 0),
     ast.Add: (" + ", 1), ast.Sub: (" − ", 1), ast.Mult: (" · ", 2), ast.Div: (" / ", 2), ast.Pow: ("^", 4),
-    ast.MatMult: (" ", 2),
+    ast.MatMult: (" @ ", 2),
 }  # fmt: skip
 FUNCTIONS = {"sigmoid": "σ", "maximum": "max", "minimum": "min"}
 ELEMENTWISE = {"sigmoid", "logistic", "clip", "where", "abs"}  # besides NumPy's own elementwise functions
@@ -114,7 +114,8 @@ class _Writer:
         names = [a.value for a in node.args if isinstance(a, ast.Constant) and isinstance(a.value, str)]
         if len(names) == 1 and names[0] in self.readable.get(method, {}):
             name, value = names[0], self.readable[method][names[0]]
-            if name in self.line.before and not np.array_equal(self.line.before[name], value):
+            shadowed = name in self.line.before and not np.array_equal(self.line.before[name], value)
+            if shadowed or name in self.line.assigned:
                 name = f"{name}_{method}"  # a variable has the same name
             self.reads[name] = value
             return [[name]]

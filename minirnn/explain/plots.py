@@ -64,7 +64,7 @@ def plot_shares(traced: Trace | ScanTrace, weight: str = "u") -> Any:
     total = np.linalg.norm(shares.sum(axis=0))
     ax.set(
         xlabel="step",
-        ylabel=f"norm of the step's term in d{weight}",
+        ylabel=f"norm of the step's term\nin d{weight}",
         title=f"Their sum, d{weight}, has norm {total:.3g}",
     )
     ax.locator_params("x", integer=True)
