@@ -19,8 +19,11 @@ def fingerprint(notebook):
 
 
 def run(path, first=None):
+    return execute(nbformat.read(path, as_version=4), first)
+
+
+def execute(notebook, first=None):
     """Run one notebook in a clean kernel and an empty folder, after the code `first` if there is any."""
-    notebook = nbformat.read(path, as_version=4)
     notebook.cells[:0] = [nbformat.v4.new_code_cell(first)] if first else []
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         client = nbclient.NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True)

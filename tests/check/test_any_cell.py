@@ -111,7 +111,7 @@ def test_a_slip_that_only_evaluation_shows(tmp_path):
 
 def test_gates_of_other_widths_are_named_rightly(tmp_path):
     cell, _ = written(tmp_path, *SLIPS["a narrow gate"])
-    assert "dw, db (gate block k)" in " ".join(mr.diagnose(cell).evidence)
+    assert "gate block k; block k is the right gradient with the wrong sign" in " ".join(mr.diagnose(cell).evidence)
     assert "gate block k" in " ".join(str(gradcheck(cell)).split())
 
 

@@ -10,6 +10,10 @@ sys.modules.update(dict.fromkeys({absent}))
 def offline(*arguments):
     raise OSError("a notebook must not use the network")
 socket.socket.connect = socket.getaddrinfo = offline
+
+import warnings
+from minirnn.explain.listing import MissingMarkerWarning
+warnings.simplefilter("error", MissingMarkerWarning)
 """
 PEERS = ["torch", "tensorflow", "keras", "jax", "cupy", "onnx", "h5py"]
 
