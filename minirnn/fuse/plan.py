@@ -77,7 +77,12 @@ def plan(cell: Cell, options: StepOptions) -> Program:
         kind: Any = type(cell)
         return _plan_built_in(kind, kind.forward, kind.backward, tuple(vars(cell).items()), options)
     # A user's cell may read a global that has changed since the last call, so it is recorded afresh each time.
-    return _Planner(record(cell, options, "fused")).program
+    return _plan_recording(record(cell, options, "fused"))
+
+
+@functools.lru_cache(maxsize=256)
+def _plan_recording(recording: Recording) -> Program:
+    return _Planner(recording).program
 
 
 @functools.lru_cache(maxsize=256)

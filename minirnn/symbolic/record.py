@@ -4,14 +4,12 @@ import contextlib
 import copy
 import traceback
 from collections.abc import Iterator
-from typing import Any
 
 from minirnn.ops import cells
 from minirnn.ops.cell import Cell
 from minirnn.symbolic.features import refusal
 from minirnn.symbolic.recording import WRAPPERS, Recording, StepOptions
 from minirnn.symbolic.side_effects import snapshot
-from minirnn.symbolic.values import topological_order
 
 
 def record(cell: Cell, options: StepOptions, purpose: str) -> Recording:
@@ -31,13 +29,14 @@ def record(cell: Cell, options: StepOptions, purpose: str) -> Recording:
                 if len(steps) > 1:
                     snapshots.append(snapshot(running))
             alike = alike and snapshots[:1] == snapshots[-1:]
-    if not alike or _fingerprint(steps[0]) != _fingerprint(steps[-1]):
+    for step in steps:
+        step.name_values()
+    if not alike or steps[0] != steps[-1]:
         reason = (
             "it keeps count or draws random numbers, so it may compute something else each time it runs. "
             "Make a counter one of its states, and draw random numbers in its `draw` method"
         )
         raise refusal(cell, purpose, reason)
-    steps[0].name_values()
     return steps[0]
 
 
@@ -53,11 +52,3 @@ def _explained(cell: Cell, purpose: str) -> Iterator[None]:
                 reason += f". That is at {frame.filename}, line {frame.lineno}: {frame.line}"
                 break
         raise refusal(cell, purpose, reason) from error
-
-
-def _fingerprint(recording: Recording) -> list[Any]:
-    """Equal for two recordings that compute the same things from the same inputs."""
-    results = [*recording.forward_results(), *recording.saved_values(), *recording.gradients()]
-    position = {value: k for k, value in enumerate(topological_order(results))}
-    lines = [(v.op, repr(v.number), recording.inputs.get(v), [position[arg] for arg in v.args]) for v in position]
-    return [*lines, [position[result] for result in results]]

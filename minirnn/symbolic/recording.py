@@ -1,5 +1,6 @@
 """The Step that hands a cell Values, and keeps what the cell makes of them."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -86,6 +87,24 @@ class Recording(Step):
         self.dprev = [as_number(ds) for ds in backward_step(self.running, self, self.dnext, dy, self.valid)]
         if not self.uses_only(set(self.inputs) - gone, self.gradients()):
             raise TypeError("its backward uses a value that forward didn't pass on with step.save")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recording) and self.fingerprint == other.fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for two finished recordings that compute the same results from the same inputs."""
+        results = [*self.forward_results(), *self.saved_values(), *self.gradients()]
+        position = {value: k for k, value in enumerate(topological_order(results))}
+        lines = [(v.op, v.name, v.number, self.inputs.get(v), [position[arg] for arg in v.args]) for v in position]
+        products = [[product.gates for product in made] for made in (self.products, self.products_backward)]
+        saved = [name for name, value in self.saved.items() if isinstance(value, Value)]
+        roles = [products, saved, list(self.dp), list(self.dvectors), self.is_complete()]
+        declared = [self.cell.gates, self.cell.vectors, self.carried, self.options]
+        return repr([declared, roles, lines, [position[result] for result in results]])
 
     def uses_only(self, inputs: set[Value], results: list[Value]) -> bool:
         return all(value in inputs for value in topological_order(results) if value.op == "input")

@@ -5,6 +5,7 @@ a snapshot of all that the code can reach by name: attributes, globals, closures
 """
 
 import contextlib
+import dis
 import functools
 import itertools
 import operator
@@ -36,7 +37,7 @@ class _Walk:
     def __init__(self) -> None:
         self.found: list[Any] = []
         self.seen: dict[int, Any] = {}
-        self.names = {"forward", "backward", "__call__"}  # every global and attribute that the code so far mentions
+        self.names = {"forward", "backward", "__call__"}  # every attribute that the code so far mentions
         self.namespaces: list[tuple[Any, set[str]]] = []  # each with the names already looked up in it
 
     def follow_names(self) -> None:
@@ -95,17 +96,29 @@ class _Walk:
     def parts_of_function(self, function: FunctionType) -> list[Any]:
         if str(function.__module__).partition(".")[0] in LIBRARIES:
             return []
-        self.names.update(_names_in(function.__code__))
-        self.namespaces += [(function.__globals__, set()), (vars(function), set())]
-        enclosed = []
+        attributes, global_names, imports = _names_in(function.__code__)
+        self.names.update(attributes)
+        self.namespaces.append((vars(function), set()))
+        parts = [function.__globals__.get(name) for name in global_names]
+        parts += [sys.modules.get(name) for name in imports]
         for variable in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # it has no value yet
-                enclosed.append(variable.cell_contents)
-        return [*enclosed, function.__defaults__, function.__kwdefaults__]
+                parts.append(variable.cell_contents)
+        return [*parts, function.__defaults__, function.__kwdefaults__]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+@functools.lru_cache(maxsize=256)
+def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
+    """The attributes, globals and modules that `code` mentions. `step.load` has nothing to do with a global `load`."""
+    instructions = list(_instructions(code))
+    attributes = [op.argval for op in instructions if op.opcode in dis.hasname and "GLOBAL" not in op.opname]
+    global_names = [op.argval for op in instructions if "GLOBAL" in op.opname]
+    imports = [op.argval for op in instructions if op.opname == "IMPORT_NAME"]
+    return attributes, global_names, imports
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+        if isinstance(constant, CodeType):  # a function inside this one
+            yield from _instructions(constant)

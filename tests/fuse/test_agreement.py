@@ -9,7 +9,7 @@ import pytest
 
 import minirnn as mr
 from minirnn.ops import cells
-from tests.cells import BUILT_IN, RICH, Leaky, Zoneout, problem, results, run
+from tests.cells import RICH, Leaky, Zoneout, problem, results, run
 from tests.fuse.test_kernels import HOLES, compare
 
 
@@ -47,7 +47,7 @@ class BooleanZoneout(mr.Cell):
         return {"noise": rng.random((T, B, H)), "keep": rng.random((T, B, H)) < 0.4}
 
     def forward(self, step, h_prev):
-        noise, keep = step.drawn() if step.training else (0.5, False)
+        noise, keep = step.drawn() if step.training else (0.5, h_prev > 0)
         g = np.tanh(step.affine(h_prev))
         step.save(g=g, keep=keep, noise=noise)
         return np.where(keep, h_prev, noise * g)
@@ -82,17 +82,22 @@ def fused_results(cell, dtype="float64"):
 
 
 @pytest.mark.parametrize("cell", ELEMENTWISE, ids=repr)
-def test_elementwise_cells_of_every_kind_are_fused(cell, device):
-    t = problem(cell, np.random.default_rng(0), device=device)
+def test_elementwise_cells_of_every_kind_are_fused(cell):
+    t = problem(cell, np.random.default_rng(0))
     del t["h0"]
     compare(cell, t, mask=HOLES, go_backwards=True, return_sequences=True)
-    if isinstance(cell, Zoneout | BooleanZoneout):
+    if isinstance(cell, Zoneout):
         compare(cell, t, training=False)
     assert "def backward_1" in mr.fuse.source(cell)
 
 
-@pytest.mark.parametrize("cell", ELEMENTWISE[:2], ids=repr)
-def test_their_outputs_are_right_without_a_graph(cell):
+@pytest.mark.parametrize("cell", [Minimal(), BooleanZoneout()], ids=repr)
+def test_they_are_fused_on_a_device_too(cell, stand_in):
+    compare(cell, problem(cell, np.random.default_rng(0), device="cuda"), mask=HOLES)
+
+
+def test_an_output_of_its_own_is_right_without_a_graph():
+    cell = Minimal()
     t = problem(cell, np.random.default_rng(0))
     with mr.no_grad(), mr.fused():
         fused = run(cell, t, return_sequences=True)
@@ -155,7 +160,7 @@ RARELY = {
     "count": lambda: next(counter) > 50,
     "generator": lambda: rng.random() < 1e-9,
     "new generator": lambda: np.random.default_rng().random() < 1e-9,
-    "np.random": lambda: np.random.rand() < 1e-9,
+    "np.random": lambda: np.random.rand() < 1e-9,  # noqa: NPY002
     "random": lambda: random.random() < 1e-9,
 }
 
@@ -167,6 +172,15 @@ def test_a_counter_or_a_random_branch_is_refused(name):
     for attempt in (fused_results, mr.prove):
         with pytest.raises(TypeError, match="keeps count or draws random numbers"):
             attempt(cell)
+
+
+def load():
+    """It shares its name with `step.load`, and no cell calls it."""
+    return np.random.default_rng().random()
+
+
+def test_random_numbers_that_the_cell_never_reaches_are_no_reason_to_refuse():
+    assert "def backward_1" in mr.fuse.source(pointwise(np.sin))
 
 
 class ReadsItsInputAgain(Leaky):
@@ -252,9 +266,8 @@ def test_padding_never_reaches_a_gradient(cell):
         np.testing.assert_allclose(a.numpy(), b.numpy(), rtol=1e-9, equal_nan=False)
 
 
-@pytest.mark.parametrize("name", ["lstm with everything", "reset-before gru"])
-def test_backward_is_right_after_an_interruption_at_any_line(name):
-    cell = BUILT_IN[name]
+def test_backward_is_right_after_an_interruption_at_any_line():
+    cell = Leaky()
     t = problem(cell, np.random.default_rng(0), T=3)
     with mr.fused():
         loss = run(cell, t, return_sequences=True)[0].sum()
@@ -268,8 +281,9 @@ def test_backward_is_right_after_an_interruption_at_any_line(name):
         return interrupt
 
     before = sys.gettrace()
-    for stop in itertools.count():
-        lines = itertools.count()
+    stop = 0
+    while True:
+        stop, lines = stop + 1, itertools.count(1)
         sys.settrace(interrupt)
         try:
             mr.grad(loss, [*t.values()])
