@@ -36,7 +36,7 @@ class WrongBackward:
         self.states = [[problem.inputs[f"{s}0"] for s in self.cell.states]]  # entry t is the state before step t
         b, e = b if b.ndim == 2 else (b, None)
         given = Inputs(self.x, self.w, self.u, b, e, {}, {}, self.mask, None, self.states[0])
-        shared, p = Shared(Scan(self.cell, len(self.u)), given, self.T, B), self.x @ self.w + b
+        shared, p = Shared(Scan(self.cell, len(self.u)), given), self.x @ self.w + b
         self.saved = []
         for t in range(self.T):
             step = ForwardStep(shared, t, p[t])
