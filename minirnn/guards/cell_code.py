@@ -63,7 +63,11 @@ class GuardedCell:
         if not isinstance(result, tuple | list):
             result = () if result is None else (result,)
         if len(result) != len(names):
-            also = "" if len(names) == len(self.cell.states) else ", and then the output"
+            also = ""
+            if len(names) > len(self.cell.states):
+                also = ", and then the output"
+            elif method == "forward" and len(result) == len(names) + 1:
+                also = ". An output that is no state has to be declared, as output_name"
             raise ValueError(
                 f"{self.name}.{method} returned {len(result)} value(s). Return one for each state: "
                 f"{self.cell.states}{also}."
@@ -72,9 +76,10 @@ class GuardedCell:
             shape = self.shapes.carried[name]
             if getattr(value, "shape", None) != (B, *shape):
                 meaning = "(B, H) = " if shape == (self.shapes.H,) else ""
+                kind = "state" if name in self.cell.states else "output"
                 raise ValueError(
-                    f"{self.name}.{method} returned {getattr(value, 'shape', value)} for the state {name!r}, "
-                    f"expected an array of shape {meaning}{(B, *shape)}."
+                    f"{self.name}.{method} returned {getattr(value, 'shape', value)} for the {kind} {name!r}, "
+                    f"expected an array of shape {meaning}{(B, *shape)}. Another shape has to be declared in `shapes`."
                 )
         return result
 

@@ -75,9 +75,9 @@ class GuardedStep:
             if np.shape(share) != self._shapes.matrices[name]:
                 raise ValueError(
                     f"d{name} has shape {np.shape(share)}, but {name} has {self._shapes.matrices[name]}. "
-                    "Sum it over the rows of the batch, as x.T @ dy does."
+                    "For y = x @ m, dm is x.T @ dy, which sums over the rows of the batch. Is it transposed?"
                 )
-        self._step.matrix_backward(**dm)
+        self._step.matrix_backward(**{name: self._kept(share, share.shape) for name, share in dm.items()})
 
     def check_saved_values(self) -> None:
         for name, (value, before) in self._as_saved.items():
@@ -125,6 +125,12 @@ class GuardedStep:
         for key in gradients if kind == "input" else [tuple(gradients)]:
             self._once(kind, key)
         B, widths = len(self._like), self._shapes.widths
+        for gate, value in gradients.items():
+            if np.shape(value) not in ((B, widths[gate]), (B, 1)) and np.any(value):  # a plain 0 will do
+                raise ValueError(
+                    f"{self._guard.name}.backward gave the gate {gate!r} a gradient of shape {np.shape(value)}, "
+                    f"expected {(B, widths[gate])}. Does a sum lack its axis, or keepdims=True?"
+                )
         return {gate: self._kept(value, (B, widths[gate])) for gate, value in gradients.items()}
 
     def _kept(self, value: Any, shape: tuple[int, ...]) -> Any:

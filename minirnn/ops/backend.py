@@ -36,6 +36,9 @@ class Inputs:
 class Backend(Op):
     """Takes x, w, u, b, vectors, mask, dropout, the initial states and the matrices. `b` is (2, GH) if it holds e.
 
+    `shapes` says which columns of w, u and b are each gate's, and what the loop carries: the states, and a
+    separate output if the cell has one.
+
     Returns the carried values numbered in `outputs` at every step, and then all of them after the last step.
     """
 
@@ -49,7 +52,7 @@ class Backend(Op):
         drawn: dict[str, Array] | None = None,
     ) -> None:
         self.cell, self.shapes, self.time_major = cell, CellShapes(cell, H), time_major
-        self.outputs = (self.shapes.output,) if outputs is None else tuple(outputs)
+        self.outputs = (self.shapes.output,) if outputs is None else tuple(outputs)  # positions among the states
         self.training, self.drawn = training, drawn or {}
         self.cell_as_called = copy.copy(cell)  # for running it again, to second order
 

@@ -161,6 +161,7 @@ def chosen_backend(plain: Scan) -> Backend:
     unwatched = plain.running
     for observer in mode.observers:
         plain.running = observer.watch(plain)
-    for observer in mode.observers if plain.running is unwatched else ():
-        backend = observer.backend(plain) or backend
+    if plain.running is unwatched:
+        for observer in mode.observers:
+            backend = observer.backend(plain) or backend
     return backend or plain

@@ -37,10 +37,10 @@ class Product:
 class Shared:
     """What is the same at every step of one scan."""
 
-    def __init__(self, scan: Backend, given: Inputs, T: int, B: int) -> None:
+    def __init__(self, scan: Backend, given: Inputs) -> None:
         self.cell, self.shapes, self.training, self.drawn = scan.cell, scan.shapes, scan.training, scan.drawn
-        self.given, self.T, self.B = given, T, B
-        self.products: dict[Gates, Product] = {}
+        self.given, self.T, self.B = given, given.x.shape[0], given.x.shape[1]
+        self.products: dict[Gates, Product] = {}  # each is made by the first step that asks for it
 
 
 class ArrayStep(Step):
@@ -83,6 +83,7 @@ class ForwardStep(ArrayStep):
         return product.split(q)
 
     def affine(self, h: Array, *gates: str) -> Any:
+        """The same as `input` plus `recurrent`, with one addition for all the gates."""
         a, product = self.multiply(h, gates)
         a += self.p[:, product.columns]
         return product.split(a)
@@ -103,12 +104,12 @@ class ForwardStep(ArrayStep):
 class BackwardStep(ArrayStep):
     """Collects one step's gradients. Each backward pass makes new ones, so an interrupted pass leaves no trace."""
 
-    def __init__(self, shared: Shared, t: int, record: Record, dmatrices: dict[str, Array]) -> None:
+    def __init__(self, shared: Shared, t: int, record: Record) -> None:
         super().__init__(shared, t, record)
         self.dp: dict[str, Array] = {}
         self.dq: dict[tuple[Gates, str], Array] = {}  # by product and gate
         self.dvectors: dict[str, Array] = {}
-        self.dmatrices = dmatrices  # the totals over all steps so far
+        self.dmatrices: dict[str, Array] = {}
 
     def input_backward(self, **dp: Array) -> None:
         self.dp.update(dp)
@@ -129,4 +130,4 @@ class BackwardStep(ArrayStep):
 
     def matrix_backward(self, **dm: Array) -> None:
         for name, share in dm.items():
-            self.dmatrices[name] = self.dmatrices[name] + share
+            self.dmatrices[name] = self.dmatrices[name] + share if name in self.dmatrices else share

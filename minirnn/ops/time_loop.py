@@ -15,6 +15,7 @@ from minirnn.ops.backend import Backend, Inputs
 from minirnn.ops.cell import Step, several
 from minirnn.ops.steps import BackwardStep, ForwardStep, Record, Shared
 from minirnn.tensor import Array, array_module
+from minirnn.tensor.devices import zero_rows
 
 
 def forward_step(cell: Any, step: Step, state: Sequence[Array], valid: Array) -> Sequence[Array]:
@@ -48,8 +49,8 @@ class Scan(Backend):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.running = self.runnable(self.cell)
-        self.shared: Shared  # what forward leaves for backward: its inputs,
+        self.running = self.runnable(self.cell)  # for an LSTM, just a copy of the cell
+        self.shared: Any = None  # what forward leaves for backward: its inputs, as a Shared,
         self.tape: list[Record] = []  # and a record of each step
 
     def forward(self, *arrays: Array) -> tuple[Array, ...]:
@@ -57,12 +58,11 @@ class Scan(Backend):
         T, B, I = given.x.shape
         if given.mask is not None:
             given.x = np.where(given.mask, given.x, 0)  # padding may hold NaN, and even 0 * NaN is NaN
-        given.x = given.x.reshape(T * B, I)
-        p = (given.x @ given.w).reshape(T, B, self.shapes.width)
+        p = (given.x.reshape(T * B, I) @ given.w).reshape(T, B, self.shapes.width)
         if given.b is not None:
             p += given.b
 
-        self.shared, self.tape, state = Shared(self, given, T, B), [], given.state
+        self.shared, self.tape, state = Shared(self, given), [], given.state
         y = {k: array_module(p).empty((T, *state[k].shape), p.dtype) for k in self.outputs}
         for t in range(T):
             step = ForwardStep(self.shared, t, p[t])
@@ -74,14 +74,16 @@ class Scan(Backend):
         return *[self.swap(y[k]) for k in self.outputs], *[s.copy() for s in state]
 
     def backward(self, *doutputs: Array) -> tuple[Array, ...]:
-        dy = {k: self.swap(dy_k) for k, dy_k in zip(self.outputs, doutputs, strict=False)}
-        dstate: Sequence[Array] = doutputs[len(self.outputs) :]  # that of the final states
+        dsequences, dstate = doutputs[: len(self.outputs)], list(doutputs[len(self.outputs) :])
+        dy = {k: self.swap(dy_k) for k, dy_k in zip(self.outputs, dsequences, strict=True)}
         dmatrices = {name: np.zeros_like(matrix) for name, matrix in self.shared.given.matrices.items()}
 
-        steps = [BackwardStep(self.shared, t, record, dmatrices) for t, record in enumerate(self.tape)]
+        steps = [BackwardStep(self.shared, t, record) for t, record in enumerate(self.tape)]
         for t in reversed(range(len(steps))):
             dy_t = {k: dy[k][t] for k in self.outputs}
-            dstate = backward_step(self.running, steps[t], dstate, dy_t, steps[t].valid)
+            dstate = list(backward_step(self.running, steps[t], dstate, dy_t, steps[t].valid))
+            for name in dmatrices:  # as large as a weight, so each step's share is added at once
+                dmatrices[name] += steps[t].dmatrices.pop(name, 0)
 
         du, de = self.recurrent_gradients(steps)
         dx, dw, db = self.input_gradients(steps)
@@ -89,7 +91,10 @@ class Scan(Backend):
         return self.pack(Inputs(dx, dw, du, db, de, dvectors, dmatrices, mask=None, dropout=None, state=dstate))
 
     def recurrent_gradients(self, steps: list[BackwardStep]) -> tuple[Array, Array]:
-        """q = h u + e, so du = hᵀ dq and de = Σ dq. Most cells make one such product, for all their gates."""
+        """q = h u + e, so du = hᵀ dq and de = Σ dq.
+
+        An LSTM makes one such product, for the gates ("i", "f", "g", "o"), so the outer loop runs once.
+        """
         du, de = zeros_like(self.shared.given.u), zeros_like(self.shared.given.e)
         for gates in self.shared.products:
             h = self.stacked([record.h.get(gates) for record in self.tape], len(du))
@@ -103,7 +108,8 @@ class Scan(Backend):
 
     def input_gradients(self, steps: list[BackwardStep]) -> tuple[Array, Array, Array]:
         """p = x w + b, so dx = dp wᵀ, dw = xᵀ dp and db = Σ dp. Each gate has its own columns of w and b."""
-        x, w, b = self.shared.given.x, self.shared.given.w, self.shared.given.b
+        given = self.shared.given
+        x, w, b = given.x.reshape(self.shared.T * self.shared.B, len(given.w)), given.w, given.b
         dx, dw, db = zeros_like(x if self.needs_grad(0) else None), zeros_like(w), zeros_like(b)
         for gate, columns in self.shapes.columns.items():
             dp = self.stacked([step.dp.get(gate) for step in steps], self.shapes.widths[gate])
@@ -112,7 +118,7 @@ class Scan(Backend):
                 dx += dp @ w[:, columns].T
             if db is not None:
                 db[columns] = dp.sum(axis=0)
-        return None if dx is None else dx.reshape(self.shared.T, self.shared.B, len(w)), dw, db
+        return None if dx is None else dx.reshape(given.x.shape), dw, db
 
     def vector_gradient(self, steps: list[BackwardStep], name: str) -> Array:
         """Every row of every step uses the same vector, so its gradient is the sum over both."""
@@ -124,7 +130,7 @@ class Scan(Backend):
         zeros = array_module(given.w).zeros((self.shared.B, width), given.w.dtype)
         rows = np.concatenate([zeros if value is None else value for value in values] or [zeros[:0]])
         if given.mask is not None:  # such a row was given a zero gradient, but an infinite slope makes that NaN
-            np.copyto(rows, 0, where=~given.mask.reshape(len(rows), 1))
+            zero_rows(rows, ~given.mask.reshape(len(rows)))
         return rows
 
 

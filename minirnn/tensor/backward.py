@@ -27,20 +27,15 @@ def backward(output: Tensor, doutput: TensorLike, retain_graph: bool) -> None:
     nodes = history([output])
     gradients = {output: checks.first_gradient("backward", output, doutput).data}
     backpropagate(nodes, gradients, run_backward)
-    before = {x: x.grad for x in gradients if x.node is None or x.retains_grad}
-    try:
-        for x, old in before.items():
-            x.grad = Tensor(gradients[x] if old is None else old.data + gradients[x], dtype=x.dtype)
-        if output.node:
-            output.node.freed = not retain_graph
-    except BaseException:  # Ctrl-C, say: it is all or nothing, so that backward can be run again
-        for x, old in before.items():
-            x.grad = old
-        if output.node:
-            output.node.freed = False
-        raise
-    for node in () if retain_graph else nodes:
-        node.free()
+    with checks.all_or_nothing(gradients, output):
+        for x, dx in gradients.items():
+            if x.node is None or x.retains_grad:
+                x.grad = Tensor(dx if x.grad is None else x.grad.data + dx, dtype=x.dtype)
+        if output.node and not retain_graph:
+            output.node.freed = True
+    if not retain_graph:
+        for node in nodes:
+            node.free()
 
 
 def backpropagate(

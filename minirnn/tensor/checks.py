@@ -1,6 +1,6 @@
 """What the engine checks and converts around an op's own code. Skip this file on a first reading."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,6 +32,23 @@ def input_arrays(op: "Op", inputs: Sequence[TensorLike]) -> list[Any]:
         elif x is not None and not isinstance(x, (Tensor, int, float)):  # copied, because its owner may write into it
             arrays[k] = to_device(as_array(x, name, f"input {k}"), min(devices, default="cpu")).copy()
     return arrays
+
+
+class all_or_nothing:
+    """If Ctrl-C comes while the gradients are being stored, take them all back, so that backward can run again."""
+
+    def __init__(self, tensors: Iterable[Tensor], output: Tensor) -> None:
+        self.before, self.node = [(x, x.grad) for x in tensors], output.node
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error: Any, *_: Any) -> None:
+        if error:
+            for x, grad in self.before:
+                x.grad = grad
+            if self.node:
+                self.node.freed = False
 
 
 def output_tensor(op: "Op", y: Any) -> Tensor:

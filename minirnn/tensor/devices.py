@@ -49,6 +49,14 @@ def read_only(x: Array) -> Array:
     return x
 
 
+def zero_rows(x: Array, rows: Array) -> None:
+    """x[rows] = 0, for a boolean `rows`. Written that way, a GPU would have to stop and count them."""
+    if array_module(x) is np:
+        x[rows] = 0
+    else:
+        np.copyto(x, 0, where=rows[:, None])
+
+
 def _cupy() -> Any:
     cupy = require("cupy", "cuda13", "device='cuda'", "With a CUDA 12 driver, use the extra cuda12 instead.")
     try:

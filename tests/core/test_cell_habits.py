@@ -142,6 +142,7 @@ def hands_back_twice(self, step, dh):
     [
         ({"vectors": ("leak",), "forward": halves_its_vector}, "in place"),
         ({"backward": hands_back_twice}, "two calls"),
+        ({"backward": lambda self, step, dh: step.affine_backward(g=dh.sum())}, "lack its axis"),
         ({"backward": lambda self, step, dh: step.affine_backward(g=dh * step.input())}, "step.input, which is for"),
     ],
 )

@@ -16,6 +16,7 @@ ORDER = [
     "tensor",
     "guards",
     "ops",
+    "numpy_calls",
     "layers",
     "terminal",
     "display",
