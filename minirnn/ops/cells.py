@@ -195,7 +195,7 @@ class ProjectedLSTM(LSTM):
 
     def __init__(self, proj_size: int, **options: Any) -> None:
         super().__init__(**options)
-        self.proj_size = proj_size
+        self.proj_size = int(proj_size)
 
     def shapes(self, H: int) -> dict[str, tuple[int, ...]]:
         return {"h": (self.proj_size,), "projection": (H, self.proj_size)}
