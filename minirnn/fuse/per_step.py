@@ -24,7 +24,7 @@ def _bind(stage: Kernel | Multiply, buffers: Buffers, u: Array, backward: bool) 
     """Return a function that runs `stage` for step t."""
     if isinstance(stage, Kernel):
         arrays = [buffers.in_blocks(buffer) for buffer in stage.buffers]
-        return _compiled(stage, buffers.dtype, buffers.xp)(arrays, buffers.B, buffers.H)  # type: ignore[no-any-return]
+        return _compiled(stage, buffers.dtype, buffers.xp)(arrays, buffers.B, buffers.H)
 
     u = u[:, stage.columns(buffers.H)]
     u = buffers.xp.ascontiguousarray(u.T if backward else u)

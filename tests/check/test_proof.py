@@ -272,7 +272,8 @@ def test_an_endless_proof_is_undecided_and_the_debugger_gets_its_hook_back():
 def test_elementwise_cells_of_every_kind_are_proved(cell):
     proof = mr.prove(cell)
     assert proof.ok, proof
-    assert ("in training and in evaluation" in str(proof)) == isinstance(cell, Zoneout | BooleanZoneout)
+    text = " ".join(str(proof).split())
+    assert ("in training and in evaluation" in text) == isinstance(cell, Zoneout | BooleanZoneout)
 
 
 def test_a_slip_with_an_output_or_a_drawn_value_is_refuted():
