@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from minirnn import layers, ops
 from minirnn import numpy_calls as numpy_calls
+from minirnn.guards.warnings import GraphCutWarning, MinirnnWarning
 from minirnn.ops.cell import Cell, Step
 from minirnn.ops.elementwise import logistic as sigmoid
 from minirnn.tensor import Op, Tensor, grad, manual_seed, no_grad
@@ -18,9 +19,9 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
-    "Cell", "Op", "Step", "Tensor", "assert_gradients", "check", "debug", "detect_anomaly", "diagnose", "exercises",
-    "explain", "fuse", "fused", "grad", "gradcheck", "interop", "layers", "manual_seed", "no_grad", "ops", "prove",
-    "sigmoid", "trace", "train",
+    "Cell", "GraphCutWarning", "MinirnnWarning", "Op", "Step", "Tensor", "assert_gradients", "check", "debug",
+    "detect_anomaly", "diagnose", "exercises", "explain", "fuse", "fused", "grad", "gradcheck", "interop", "layers",
+    "manual_seed", "no_grad", "ops", "prove", "sigmoid", "trace", "train",
 ]  # fmt: skip
 
 # Everything outside the core is imported on first use, so that `import minirnn` loads only NumPy.
