@@ -17,7 +17,14 @@ from minirnn.tensor import Tensor
 
 AUTODIFF = {"minirnn", "torch", "jax", "tensorflow", "keras", "autograd"}
 # What a cell's `step` runs, and what `print` does while an answer is graded.
-PLUMBING = {"minirnn.ops.steps", "minirnn.ops.cell", "minirnn.ops.cell_shapes", "minirnn.guards.step_calls", "minirnn.tensor.devices", "minirnn.exercises.grading"}
+PLUMBING = {
+    "minirnn.ops.steps",
+    "minirnn.ops.cell",
+    "minirnn.ops.cell_shapes",
+    "minirnn.guards.step_calls",
+    "minirnn.tensor.devices",
+    "minirnn.exercises.grading",
+}
 
 
 class Refused(Exception):
