@@ -1,9 +1,10 @@
 """minirnn: an autodiff framework for understanding backpropagation through time."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
-from minirnn import layers, ops
+from minirnn import habits, layers, ops
 from minirnn import numpy_calls as numpy_calls
 from minirnn.guards.warnings import GraphCutWarning, MinirnnWarning
 from minirnn.ops.cell import Cell, Step
@@ -44,7 +45,10 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"minirnn.{name}")
         if name in _FUNCTIONS:
             return getattr(importlib.import_module(f"minirnn.{_FUNCTIONS[name]}"), name)
-        raise AttributeError(f"module 'minirnn' has no attribute {name!r}")
+        return habits.missing_from(__name__, name)
 
     def __dir__() -> list[str]:
         return __all__
+
+
+habits.install(sys.modules[__name__])

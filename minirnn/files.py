@@ -1,8 +1,12 @@
 """Turning a file's bytes into text, and writing a file so that an interruption never damages the one it replaces."""
 
 import codecs
+import contextlib
+import errno
 import os
 import secrets
+import shutil
+import time
 import tokenize
 from pathlib import Path
 from typing import TypeAlias
@@ -17,6 +21,8 @@ MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
     codecs.BOM_UTF8: "utf-8",
 }
+
+PAUSES = (0.01, 0.05, 0.2, 0.5, 1, 2)  # seconds to wait each time that a file is in use
 
 
 def decode(data: bytes, encoding: str | None = None, *, python: bool = False) -> tuple[str, str]:
@@ -41,18 +47,47 @@ def decode(data: bytes, encoding: str | None = None, *, python: bool = False) ->
 def write_atomically(path: PathLike, data: bytes) -> None:
     """Write beside `path` and then rename, so that `path` always holds either the old contents or the new."""
     target = Path(path).resolve()
-    temporary = _beside(target)
+    temporary, written = _beside(target), False
     try:
         with temporary.open("xb") as file:
+            _copy_permissions(target, temporary)  # first, since the data may be private
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
-    finally:
+        written = True
+        _replace(temporary, target)
+    except BaseException as error:
+        if written and isinstance(error, OSError) and _in_use(error):
+            reason = f"{error.strerror}. The new contents are kept in {temporary}. Rename that file to"
+            raise type(error)(error.errno, reason, os.fspath(path)) from None
         if temporary.exists():
             temporary.unlink()
+        if isinstance(error, OSError):
+            raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+        raise
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    with contextlib.suppress(OSError):  # there may be no old file, or a file system that has no modes
+        shutil.copymode(old, new)
+        if hasattr(os, "chown"):
+            os.chown(new, -1, old.stat().st_gid)
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows refuses while another program, such as a virus scanner, has the old file open. That soon passes."""
+    for pause in PAUSES:
+        try:
+            return os.replace(new, old)
+        except OSError as error:
+            if not _in_use(error):
+                raise
+        time.sleep(pause)
+    return os.replace(new, old)
+
+
+def _in_use(error: OSError) -> bool:
+    return isinstance(error, PermissionError) or error.errno == errno.EBUSY
 
 
 def check_writable(path: PathLike) -> None:

@@ -1,11 +1,15 @@
 """A Module holds parameters and other modules, and finds them again by walking its attributes."""
 
-from collections.abc import Callable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from minirnn import habits
+from minirnn.guards.slips import check_setting, check_weight
+from minirnn.layers.search import Search
 from minirnn.tensor import Tensor, TensorLike
 from minirnn.tensor.mode import mode
 from minirnn.tensor.tensor import as_array
@@ -18,7 +22,7 @@ class Parameter(Tensor):
         super().__init__(data, requires_grad=True, dtype=dtype, name=name)
 
 
-class Module:
+class Module(habits.ModuleBase):
     """Subclass this, assign layers and parameters to attributes (or to lists or dicts there), and write `forward`."""
 
     forward: Callable[..., Any]
@@ -27,15 +31,25 @@ class Module:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         for observer in mode.observers:
             observer.before_module(self)
-        return self.forward(*args, **kwargs)
+        try:
+            return self.forward(*args, **kwargs)
+        except TypeError as error:
+            habits.add_advice(error, "forward", kwargs)
+            raise
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_setting(self, name, sys._getframe(1))
+        if not isinstance(value, Parameter):
+            check_weight(self, name, value, isinstance(vars(self).get(name), Parameter), sys._getframe(1))
+        super().__setattr__(name, value)
 
     def modules(self) -> list["Module"]:
         """This module, and every module inside it."""
-        return [part for _, part in _walk(self, "", set()) if isinstance(part, Module)]
+        return [part for _, part in Search(self, Module, Parameter).found if isinstance(part, Module)]
 
     def named_parameters(self) -> list[tuple[str, Tensor]]:
         """Each parameter with its path, such as "cells.0.w". One that is shared is listed once."""
-        return [(path, part) for path, part in _walk(self, "", set()) if isinstance(part, Tensor)]
+        return [(path, part) for path, part in Search(self, Module, Parameter).found if isinstance(part, Tensor)]
 
     def parameters(self) -> list[Tensor]:
         return [parameter for _, parameter in self.named_parameters()]
@@ -110,21 +124,3 @@ def as_input(where: str, name: str, x: TensorLike, like: Tensor) -> Tensor:
         return x if x.dtype.kind == "f" else x.astype(like.dtype)
     with np.errstate(over="ignore"):  # padding may hold anything
         return Tensor(as_array(x, where, name), dtype=like.dtype, device=like.device)
-
-
-def _walk(part: Any, path: str, seen: set[int]) -> Iterator[tuple[str, Module | Tensor]]:
-    if id(part) in seen:
-        return
-    children: Any = ()
-    if isinstance(part, Tensor):
-        if isinstance(part, Parameter) or (part.requires_grad and part.node is None):
-            yield path, part
-    elif isinstance(part, Module):
-        yield path, part
-        children = vars(part).items()
-    elif isinstance(part, dict | list | tuple):
-        children = part.items() if isinstance(part, dict) else enumerate(part)
-    seen.add(id(part))
-    for key, child in children:
-        if not isinstance(child, (int, float, str)):  # most attributes are settings, which hold no weights
-            yield from _walk(child, f"{path}.{key}" if path else str(key), seen)

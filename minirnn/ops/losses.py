@@ -7,6 +7,7 @@ they may hold anything, NaN included. "mean" divides by the number of positions 
 import numpy as np
 
 from minirnn.guards.arguments import as_ids, as_mask, over_features
+from minirnn.guards.slips import check_scores
 from minirnn.ops.arithmetic import where
 from minirnn.ops.elementwise import logistic
 from minirnn.ops.reductions import log_probabilities
@@ -64,8 +65,9 @@ def cross_entropy(logits: TensorLike, targets: TensorLike, mask: TensorLike = No
     if logits.ndim == 0 or targets.shape != logits.shape[:-1]:
         raise ValueError(
             f"{name}: targets has shape {targets.shape}, expected {logits.shape[:-1]}: one class number for each "
-            f"row of logits {logits.shape}, whose last axis is the classes."
+            f"row of logits {logits.shape}, whose last axis is the classes. For one-hot rows, pass targets.argmax(-1)."
         )
+    check_scores(name, logits, "Softmax")
     mask = _position_mask(name, mask, targets, logits.device)
     targets = as_ids(name, "targets", targets, logits.shape[-1], logits.device, mask)
     return _reduce(name, CrossEntropy()(_zero_where_masked(logits, mask), targets), mask, reduction)
@@ -76,6 +78,7 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The loss in nats of `logits`, the scores before any sigmoid, against `targets` between 0 and 1."""
     name = "binary_cross_entropy"
+    check_scores(name, logits, "Sigmoid")
     z, t, mask = _prediction_and_target(name, logits, targets, mask)
     if ((t.data < 0) | (t.data > 1)).any():
         raise ValueError(f"{name}: targets must lie between 0 and 1. Are logits and targets swapped?")

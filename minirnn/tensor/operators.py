@@ -6,6 +6,7 @@ looked up when an operator is used, by which time both have been imported.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import minirnn
+from minirnn import habits
 from minirnn.tensor.mode import mode
 
 if TYPE_CHECKING:
@@ -31,7 +33,9 @@ def _op(name: str) -> Callable[..., Tensor]:
 
 def _operator(name: str) -> tuple[Callable[..., Tensor], Callable[..., Tensor], Callable[..., Tensor]]:
     """Make the methods behind `a + b`, `b + a` and `a += b`."""
-    plain = _op(name)
+
+    def plain(self: Tensor, other: Any) -> Tensor:
+        return getattr(minirnn.ops, name)(self, other)
 
     def reflected(self: Tensor, other: Any) -> Tensor:
         return plain(other, self)
@@ -54,7 +58,7 @@ def _constant(function: Callable[..., Any]) -> Callable[..., Tensor]:
     return lambda self, *args, **kwargs: minirnn.numpy_calls.constant(function, self, *args, **kwargs)
 
 
-class Operators:
+class Operators(habits.TensorBase):
     shape: Any
     data: Any
     item: Any
@@ -70,6 +74,8 @@ class Operators:
     sum, mean, max, min = _op("sum"), _op("mean"), _op("max"), _op("min")
     tanh, sigmoid, relu = _op("tanh"), _op("sigmoid"), _op("relu")
     exp, log, sqrt, abs, clip = _op("exp"), _op("log"), _op("sqrt"), _op("abs"), _op("clip")
+    var, cumsum, logsumexp = _op("var"), _op("cumsum"), _op("logsumexp")
+    softplus, silu, squeeze, expand_dims = _op("softplus"), _op("silu"), _op("squeeze"), _op("expand_dims")
 
     __lt__, __le__ = _constant(np.less), _constant(np.less_equal)
     __gt__, __ge__ = _constant(np.greater), _constant(np.greater_equal)
@@ -89,6 +95,8 @@ class Operators:
 
     def transpose(self, *axes: Any) -> Tensor:
         """Put the axes in the given order, as NumPy does. With no arguments, reverse them."""
+        if len(axes) == 2:
+            minirnn.guards.slips.check_transpose(self.shape, axes)
         return minirnn.ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, a: int, b: int) -> Tensor:
@@ -118,6 +126,7 @@ class Operators:
         return len(self.data)
 
     def __iter__(self) -> Iterator[Tensor]:
+        habits.check_unpacking(self.shape, sys._getframe(1))
         return iter(minirnn.ops.unstack(self))
 
     def __bool__(self) -> bool:

@@ -1,5 +1,8 @@
 """What training needs: optimisers, batches, data sets, checkpoints and a character model."""
 
+import sys
+
+from minirnn import habits
 from minirnn.train.batching import batches, pad, truncated_bptt
 from minirnn.train.char_model import CharModel
 from minirnn.train.char_trainer import CharTrainer
@@ -12,3 +15,5 @@ __all__ = [
     "SGD", "Adam", "CharModel", "CharTrainer", "Optimizer", "Vocabulary", "adding_task", "batches", "clip_grad_norm",
     "co2", "copy_task", "japanese_vowels", "load", "pad", "python_reference", "read_text", "save", "truncated_bptt",
 ]  # fmt: skip
+
+habits.advise_on(sys.modules[__name__])

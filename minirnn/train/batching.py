@@ -1,6 +1,6 @@
 """Cutting data into batches, and long sequences into windows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,10 @@ def pad(sequences: Iterable[TensorLike], value: float = 0, *, side: str = "right
     """Fill sequences of different lengths up to the longest. Returns `x` (B, T, ...) and its `mask` (B, T)."""
     if side not in ("left", "right"):
         raise ValueError(f"pad: side must be 'left' or 'right', got {side!r}.")
+    if isinstance(sequences, Mapping) or hasattr(sequences, "columns"):  # a loop over it would give its labels
+        raise TypeError(
+            f"pad: expected a list of sequences, got a {type(sequences).__name__}. Pass its values, or one column."
+        )
     rows = [as_tensor(sequence, "pad", "each sequence") for sequence in sequences]
     if mode.recording and any(row.requires_grad for row in rows):
         raise TypeError("pad: the result is an array, so it would lose the gradients. Pad the data before the model.")
@@ -40,12 +44,14 @@ def pad(sequences: Iterable[TensorLike], value: float = 0, *, side: str = "right
 def batches(*arrays: Any, batch_size: int, shuffle: bool = True) -> Iterator[tuple[Any, ...]]:
     """Go once through the rows of `arrays`, `batch_size` at a time. The last batch may be smaller."""
     check_size("batches", batch_size=batch_size)
+    if any(isinstance(array, Mapping) for array in arrays):
+        raise TypeError("batches: a dict has keys, not rows. Pass its arrays one by one, as in *data.values().")
     if len({len(array) for array in arrays}) != 1:
         raise ValueError(f"batches: expected arrays with equally many rows, got {[len(array) for array in arrays]}.")
     order = generator.permutation(len(arrays[0])) if shuffle else np.arange(len(arrays[0]))
     for start in range(0, len(order), batch_size):
         rows = order[start : start + batch_size]
-        yield tuple([a[k] for k in rows] if isinstance(a, list | tuple) else a[rows] for a in arrays)
+        yield tuple([a[k] for k in rows] if isinstance(a, Sequence) else _by_position(a)[rows] for a in arrays)
 
 
 def truncated_bptt(
@@ -67,7 +73,7 @@ def truncated_bptt(
         raise ValueError(f"truncated_bptt: the sequences must share their batch and time axes, got shapes {shapes}.")
     for start in range(0, shapes[0][0 if time_major else 1], window):
         steps = slice(start, start + window)
-        loss, state = step(state, *[x[steps] if time_major else x[:, steps] for x in sequences])
+        loss, state = step(state, *[_by_position(x)[steps if time_major else np.s_[:, steps]] for x in sequences])
         loss.backward()
         state = detached(state)
         yield loss.item()
@@ -77,4 +83,11 @@ def detached(state: Any) -> Any:
     """The same state, however it is nested, with no history."""
     if isinstance(state, tuple | list):
         return tuple(detached(part) for part in state)
+    if type(state) is dict:  # a list in it stays a list, since the step may append to it
+        return {name: [*detached(part)] if isinstance(part, list) else detached(part) for name, part in state.items()}
     return state.detach() if isinstance(state, Tensor) else state
+
+
+def _by_position(data: Any) -> Any:
+    """Square brackets on a pandas Series or DataFrame look up labels, which a sort or a filter has moved."""
+    return getattr(data, "iloc", data)

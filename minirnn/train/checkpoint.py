@@ -1,6 +1,7 @@
 """Checkpoints: arrays and a little JSON in one safetensors file, with no code in it. See docs/training.md."""
 
 import hashlib
+import itertools
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +13,16 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from minirnn.files import PathLike, write_atomically
-from minirnn.layers import Module, Recurrent
+from minirnn.guards.warnings import warn
+from minirnn.layers import Module, Parameter, Recurrent
+from minirnn.layers.search import Search
 from minirnn.tensor import Tensor
 from minirnn.tensor.devices import to_device
 from minirnn.tensor.random import generator
 from minirnn.train.optimizers import Optimizer
 
 VERSION = 1
+HEADER_LIMIT = 100_000_000  # bytes; safetensors reads no longer header
 
 
 @dataclass
@@ -42,6 +46,7 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None, extr
         arrays |= {f"state/{k}/{n}": s.numpy() for n, s in enumerate(layer.state or ())}
     if optimizer is not None:
         info["optimizer"] = {"kind": type(optimizer).__name__, "steps": optimizer.steps, **_settings(optimizer)}
+        info["optimizer_paths"] = _paths(model, optimizer)
         for k, state in enumerate(optimizer.state):
             arrays |= {f"optimizer/{k}/{slot}": to_device(value, "cpu") for slot, value in state.items()}
     try:
@@ -50,6 +55,7 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None, extr
         raise TypeError(f"save: extra may hold only numbers, strings, None, lists and dicts: {error}") from None
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
     metadata = {"format": "minirnn", "version": str(VERSION), "info": text, "sha256": _digest(arrays, text)}
+    _check_header(metadata, arrays)
     write_atomically(path, safetensors.numpy.save(arrays, metadata))
 
 
@@ -80,18 +86,34 @@ def read(path: PathLike) -> Checkpoint:
 
 
 def restore(checkpoint: Checkpoint, model: Module, optimizer: Optimizer | None = None) -> Any:
-    if optimizer is not None:
-        _check_optimizer(checkpoint, optimizer)
-    model.load_state_dict(checkpoint.section("model"))
+    unsaved = _unsaved(checkpoint, model)
+    places = {} if optimizer is None else _optimizer_places(checkpoint, model, optimizer, unsaved)
+    model.load_state_dict(checkpoint.section("model") | unsaved)
     if optimizer is not None:
         stored = checkpoint.info["optimizer"]
-        vars(optimizer).update({name: stored[name] for name in ("steps", *_settings(optimizer)) if name in stored})
-        optimizer.state = [checkpoint.section(f"optimizer/{k}") for k in range(len(optimizer.parameters))]
+        vars(optimizer).update({name: stored[name] for name in _settings(optimizer) if name in stored})
+        for k, place in places.items():
+            optimizer.state[k], optimizer.steps[k] = checkpoint.section(f"optimizer/{place}"), stored["steps"][place]
         for k, layer in enumerate(_stateful_layers(model)):
             state, device = checkpoint.section(f"state/{k}"), layer.cells[0].w.device
             layer.state = tuple(Tensor(state[str(n)], device=device) for n in range(len(state))) or None
         generator.bit_generator.state = checkpoint.info["random"]
+    if unsaved:
+        warn(f"{checkpoint.path} was saved without {list(unsaved)}. Those weights keep the values that they have.")
     return checkpoint.info["extra"]
+
+
+def _unsaved(checkpoint: Checkpoint, model: Module) -> dict[str, Any]:
+    """The weights in a deque or the like, if the file has none of them. The first release didn't look there."""
+    search = Search(model, Module, Parameter)
+    rare = {path: part for path, part in search.found[search.usual :] if isinstance(part, Tensor)}
+    return rare if rare.keys().isdisjoint(checkpoint.section("model")) else {}
+
+
+def _paths(model: Module, optimizer: Optimizer) -> list[str]:
+    """A name for each of the optimiser's parameters. Those that the model doesn't hold are numbered."""
+    paths, numbers = {id(p): path for path, p in model.named_parameters()}, itertools.count()
+    return [paths.get(id(p)) or f"<outside the model: {next(numbers)}>" for p in optimizer.parameters]
 
 
 def _check_arguments(where: str, model: Any, optimizer: Any) -> None:
@@ -110,13 +132,35 @@ def _check_format(path: PathLike, metadata: dict[str, str]) -> None:
         raise ValueError(f"{path} has format version {version or None}, and this minirnn reads {VERSION}. {advice}")
 
 
-def _check_optimizer(checkpoint: Checkpoint, optimizer: Optimizer) -> None:
+def _check_header(metadata: dict[str, str], arrays: dict[str, NDArray[Any]]) -> None:
+    size = len(json.dumps(metadata)) + sum(len(json.dumps([name, a.shape])) + 80 for name, a in arrays.items())
+    if size > HEADER_LIMIT:
+        raise ValueError(
+            f"save: with this extra, the header would take {size:,} bytes, and safetensors reads at most "
+            f"{HEADER_LIMIT:,}. Nothing was written. Keep large data in a file of its own, as with np.save."
+        )
+
+
+def _optimizer_places(
+    checkpoint: Checkpoint, model: Module, optimizer: Optimizer, unsaved: dict[str, Any]
+) -> dict[int, int]:
+    """For each place in the optimiser's list of parameters, the place that the parameter had when it was saved."""
     kind, stored = type(optimizer).__name__, checkpoint.info.get("optimizer", {}).get("kind", "no optimiser")
     if kind != stored:
         raise ValueError(f"{checkpoint.path} was saved with {stored}, not {kind}. Load it without an optimiser.")
-    shapes = {f"{k}/{slot}": p.shape for k, p in enumerate(optimizer.parameters) for slot in optimizer.slots}
-    if shapes != {name: array.shape for name, array in checkpoint.section("optimizer").items()}:
-        raise ValueError(f"{checkpoint.path}: its optimiser had other parameters. Build the model as it was then.")
+    paths, count = _paths(model, optimizer), len(checkpoint.info["optimizer"]["steps"])
+    expected = paths if len(paths) == count else [path for path in paths if path not in unsaved]
+    saved = checkpoint.info.get("optimizer_paths", expected)  # a file without them goes by position
+    places = {k: saved.index(path) for k, path in enumerate(paths) if path in saved}
+    shapes = {f"{places[k]}/{slot}": optimizer.parameters[k].shape for k in places for slot in optimizer.slots}
+    stored_shapes = {name: array.shape for name, array in checkpoint.section("optimizer").items()}
+    differing = sorted(set(saved) ^ set(expected))
+    if differing or len(expected) != count or shapes != stored_shapes:
+        detail = f" Only one of the two has {differing}." if differing else ""
+        raise ValueError(
+            f"{checkpoint.path}: its optimiser had other parameters.{detail} Build the model as it was then."
+        )
+    return places
 
 
 def _settings(optimizer: Optimizer) -> dict[str, Any]:

@@ -2,16 +2,19 @@
 
 import math
 import numbers
+import sys
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+from minirnn import habits
+from minirnn.guards.slips import check_setting
 from minirnn.tensor import Array, Tensor
 from minirnn.tensor.devices import to_device
 
 
-class Optimizer:
+class Optimizer(habits.OptimizerBase):
     """Call `step()` after `backward()`, and `zero_grad()` before the next one. A subclass writes `change`."""
 
     slots: tuple[str, ...] = ()  # the running averages kept for each parameter
@@ -40,6 +43,10 @@ class Optimizer:
     def zero_grad(self) -> None:
         for p in self.parameters:
             p.grad = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        check_setting(self, name, sys._getframe(1))
+        super().__setattr__(name, value)
 
     def _setting(self, name: str, value: Any, below: float = math.inf) -> float:
         if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
@@ -121,6 +128,8 @@ def clip_grad_norm(parameters: Iterable[Tensor], max_norm: float) -> float:
 def _parameters(where: str, parameters: Any) -> list[Tensor]:
     found = [parameters] if isinstance(parameters, Tensor) else parameters
     found = list(found) if isinstance(found, Iterable) else [found]
+    if any(isinstance(p, dict) for p in found):
+        raise TypeError(f"{where}: there are no parameter groups. Pass model.parameters(), or make one optimiser each.")
     if not found or not all(isinstance(p, Tensor) and p.node is None for p in found):
         raise TypeError(f"{where}: expected a list of one or more leaf Tensors, such as model.parameters().")
     return list(dict.fromkeys(found))  # a weight that two layers share is updated once

@@ -13,6 +13,7 @@ ORDER = [
     "extras",
     "files",
     "places",
+    "habits",
     "tensor",
     "guards",
     "ops",

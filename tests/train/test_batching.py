@@ -73,3 +73,41 @@ def test_truncation_carries_the_state_and_cuts_the_gradient(time_major, stateful
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_sorted_tables_are_batched_by_position():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"v": [3, 0, 2, 1, 4], "ids": [[3], [0, 0], [2], [1], [4]]}).sort_values("v")
+    seen = []
+    for x, column, rows in mr.train.batches(table["v"].to_numpy(), table["v"], table, batch_size=2):
+        assert list(x) == list(column) == list(rows["v"]) == list(mr.train.pad(rows["ids"])[0][:, 0])
+        seen += list(x)
+    assert sorted(seen) == [0, 1, 2, 3, 4]
+    with pytest.raises(TypeError, match="one column"):
+        mr.train.pad(table)
+
+    def step(state, piece):
+        return mr.Tensor(piece, True, dtype=float).sum(), state
+
+    wide = pd.DataFrame([[1, 2, 4], [8, 16, 32]], index=[1.0, 0.0], columns=[2, 1, 0])
+    assert list(mr.train.truncated_bptt(step, wide, window=2)) == [27, 36]
+    assert list(mr.train.truncated_bptt(step, wide, window=1, time_major=True)) == [7, 56]
+
+
+def test_anything_with_iloc_is_batched_through_it():
+    column = type("Column", (), {"iloc": np.array([10, 11, 12]), "__len__": lambda self: 3})()
+    ((positions, values),) = mr.train.batches(range(3), column, batch_size=3)
+    assert list(values - 10) == positions
+    with pytest.raises(TypeError, match="keys, not rows"):
+        next(mr.train.batches({"x": [1]}, batch_size=1))
+
+
+def test_a_state_in_a_dict_is_cut_between_windows():
+    w = mr.Tensor(2.0, True)
+
+    def step(state, x):
+        h = state["h"] * w
+        return h, {"h": h}
+
+    assert list(mr.train.truncated_bptt(step, np.ones((1, 2)), window=1, state={"h": 1.0})) == [2, 4]
+    assert w.grad.item() == 1 + 2

@@ -6,6 +6,8 @@ import os
 import pickle
 import subprocess
 import sys
+import time
+from collections import deque
 
 import numpy as np
 import pytest
@@ -180,3 +182,97 @@ def test_the_file_is_plain_safetensors(path):
         "model/b": (3,),
     }
     assert checkpoint.read(path).info.keys() == {"extra", "random"}
+
+
+def two_layers(hold=list):
+    model = layers.Module()
+    model.rest, model.first = hold([layers.Linear(3, 3, bias=False)]), layers.Linear(3, 3, bias=False)
+    return model
+
+
+def update(model, optimizer):
+    optimizer.zero_grad()
+    (model.rest[0](model.first(np.ones((4, 3)))) ** 2).sum().backward()
+    optimizer.step()
+    return model.state_dict()
+
+
+def without_paths(path):
+    """Make the file what the first release wrote."""
+    stored = checkpoint.read(path)
+    del stored.info["optimizer_paths"]
+    text = json.dumps(stored.info)
+    metadata = {"format": "minirnn", "version": "1", "info": text, "sha256": checkpoint._digest(stored.arrays, text)}
+    path.write_bytes(safetensors.numpy.save(stored.arrays, metadata))
+
+
+def test_an_optimiser_resumes_with_its_parameters_in_another_order(path):
+    model, resumed = two_layers(), two_layers()
+    optimizer = train.Adam(model.parameters(), 0.1)
+    for trainable in (False, True):  # so that the step counts differ too
+        model.first.w.requires_grad = trainable
+        update(model, optimizer)
+    train.save(path, model, optimizer)
+    reordered = train.Adam(resumed.parameters()[::-1])
+    train.load(path, resumed, reordered)
+    np.testing.assert_equal(update(resumed, reordered), update(model, optimizer))
+
+
+def test_an_optimiser_of_another_weight_of_the_same_shape_is_refused(path):
+    model = two_layers()
+    train.save(path, model, train.Adam([model.first.w]))
+    with pytest.raises(ValueError, match=r"other parameters.*first\.w"):
+        train.load(path, model, train.Adam([model.rest[0].w]))
+
+
+def test_a_file_from_before_deques_were_searched_opens(path):
+    old = layers.Module()
+    old.first = layers.Linear(3, 3, bias=False)
+    optimizer = train.Adam(old.parameters())
+    old.first(np.ones(3)).sum().backward()
+    optimizer.step()
+    train.save(path, old, optimizer)
+    without_paths(path)
+
+    model = two_layers(deque)
+    resumed, expected = train.Adam(model.parameters()), model.state_dict() | old.state_dict()
+    with pytest.warns(mr.MinirnnWarning, match=r"saved without \['rest.0.w'\]"):
+        train.load(path, model, resumed)
+    np.testing.assert_equal((model.state_dict(), resumed.state[0]), (expected, optimizer.state[0]))
+    assert resumed.steps == [1, 0]
+
+
+def test_an_extra_that_could_not_be_read_back_is_refused(path):
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=r"header would take 100,0.*file of its own"):
+        train.save(path, layers.Linear(2, 3), extra='"' * 25_000_000)  # each is escaped twice, into four bytes
+    assert path.read_bytes() == before
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_mode(path, mode):
+    path.chmod(mode)
+    train.save(path, layers.Linear(2, 3))
+    assert path.stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.parametrize("refusals", [1, 99])
+def test_a_refused_rename_loses_nothing(path, monkeypatch, refusals):
+    def replace(new, old, real=os.replace):
+        if len(pauses) < refusals:
+            raise PermissionError(errno.EACCES, "Access is denied")
+        real(new, old)
+
+    pauses, before = [], path.read_bytes()
+    monkeypatch.setattr(os, "replace", replace)
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    if refusals == 1:
+        train.save(path, layers.Linear(2, 3), extra="new")
+        (new,) = path.parent.iterdir()
+    else:
+        with pytest.raises(PermissionError, match="new contents are kept") as caught:
+            train.save(path, layers.Linear(2, 3), extra="new")
+        (new,) = path.parent.glob(".minirnn-*")
+        assert new.name in str(caught.value) and path.read_bytes() == before
+    assert train.load(new, layers.Linear(2, 3)) == "new"
