@@ -11,6 +11,11 @@ from tests import stand_in as stand_in_module
 GPU = "cuda" if os.environ.get("MINIRNN_TEST_DEVICE") == "cuda" else "stand-in"
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _kernels_in_a_folder_of_their_own(tmp_path_factory):
+    os.environ["MINIRNN_CACHE_DIR"] = str(tmp_path_factory.mktemp("kernels"))
+
+
 @pytest.fixture(autouse=True)
 def _seeded():
     mr.manual_seed(0)

@@ -2,8 +2,8 @@
 
 NumPy runs `f * c + i * g` as three passes over memory, each with its own Python call. Here the
 cell runs once on values that only note what is done to them (minirnn/symbolic). The notes are
-cut into kernels at the recurrent products (plan.py), written out as source (generate.py), compiled
-(cpu.py, cuda.py), and run (buffers.py, per_step.py) by an op that takes the place of the plain scan (scan.py).
+cut into kernels at the recurrent products (plan.py), and compiled together with the loop over time
+(cpu/, gpu/). An op runs them in place of the plain scan (scan.py). generate.py writes them out as source.
 """
 
 import importlib
@@ -28,7 +28,7 @@ __all__ = ["available", "fused", "source"]
 def fused() -> Iterator[None]:
     """Recurrent ops that start inside this block run as compiled kernels, and so do their backward passes.
 
-    The first use of a cell compiles it, which takes a second or two. The CPU needs Numba.
+    The first use of a cell compiles it, which takes about a second. The CPU needs the extra `fast`.
     A cell with matrices of its own, or with a gate or state that is not H wide, is refused.
     """
     with observing(_Fuser()):
@@ -40,14 +40,14 @@ def available(device: str = "cpu") -> bool:
     if device not in ("cpu", "cuda"):
         raise ValueError(f"available: device must be 'cpu' or 'cuda', got {device!r}.")
     try:
-        importlib.import_module("numba" if device == "cpu" else "cupy")
+        importlib.import_module("llvmlite.binding" if device == "cpu" else "cupy")
     except ImportError:
         return False
     return True
 
 
 def source(cell: Cell | type[Cell], device: str = "cpu", *, masked: bool = False) -> str:
-    """Return the kernels of one step of `cell`: Python for Numba on "cpu", and C++ on "cuda". Nothing is compiled."""
+    """Return the kernels of one step of `cell`: as Python on "cpu", and C++ on "cuda". Nothing is compiled."""
     cell = cell() if isinstance(cell, type) else cell
     check_cell(cell)
     if device not in ("cpu", "cuda"):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from minirnn.fuse.plan import Kernel, Place, Program
+from minirnn.fuse.plan import Kernel, Place, Program, Reduce
 from minirnn.symbolic.values import ARITHMETIC, Value, topological_order
 
 OPERATORS = {
@@ -72,8 +72,13 @@ def listing(program: Program, device: str) -> str:
         for step in steps:
             if isinstance(step, Kernel):
                 parts.append(write(step))
+                continue
+            target, source = (f"{place.buffer.name}[{_step(place)}]" for place in (step.target, step.source))
+            if isinstance(step, Reduce):
+                parts.append(
+                    f"{comment} Every unit of {target} gets the {'mean' if step.mean else 'sum'} of {source}\n"
+                )
             else:
-                target, source = (f"{place.buffer.name}[{_step(place)}]" for place in (step.target, step.source))
                 parts.append(f"{comment} A matrix product for the gates {step.gates}: {target} = {source} @ {u}\n")
     return "\n".join(parts)
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from minirnn.fuse import cuda, generate
 from minirnn.fuse.buffers import Buffers
-from minirnn.fuse.plan import Kernel, Multiply
+from minirnn.fuse.plan import Kernel, Reduce, Stage
 from minirnn.tensor import Array
 
 
-def run(stages: Sequence[Kernel | Multiply], buffers: Buffers, u: Array, *, backward: bool) -> None:
+def run(stages: Sequence[Stage], buffers: Buffers, u: Array, *, backward: bool) -> None:
     """Run `stages` at every step: from the first step to the last, or `backward` from the last, with uᵀ."""
     calls = [_bind(stage, buffers, u, backward) for stage in stages]
     for t in reversed(range(buffers.T)) if backward else range(buffers.T):
@@ -20,11 +20,16 @@ def run(stages: Sequence[Kernel | Multiply], buffers: Buffers, u: Array, *, back
             call(t)
 
 
-def _bind(stage: Kernel | Multiply, buffers: Buffers, u: Array, backward: bool) -> Callable[[int], Any]:
+def _bind(stage: Stage, buffers: Buffers, u: Array, backward: bool) -> Callable[[int], Any]:
     """Return a function that runs `stage` for step t."""
     if isinstance(stage, Kernel):
         arrays = [buffers.in_blocks(buffer) for buffer in stage.buffers]
         return _compiled(stage, buffers.dtype, buffers.xp)(arrays, buffers.B, buffers.H)
+
+    if isinstance(stage, Reduce):
+        terms, totals = buffers.array(stage.source.buffer), buffers.array(stage.target.buffer)
+        reduce = terms.mean if stage.mean else terms.sum
+        return lambda t: np.copyto(totals, reduce(axis=2, keepdims=True))
 
     u = u[:, stage.columns(buffers.H)]
     u = buffers.xp.ascontiguousarray(u.T if backward else u)
@@ -35,8 +40,4 @@ def _bind(stage: Kernel | Multiply, buffers: Buffers, u: Array, backward: bool) 
 
 @functools.lru_cache(maxsize=256)
 def _compiled(kernel: Kernel, dtype: np.dtype[Any], xp: Any) -> Callable[..., Any]:
-    if xp is not np:
-        return cuda.compile_kernel(generate.cuda(kernel), kernel.name, dtype.name, xp)
-    from minirnn.fuse import cpu  # only now is Numba imported
-
-    return cpu.compile_kernel(generate.python(kernel), kernel.name, tuple(b.name for b in kernel.buffers), dtype.name)
+    return cuda.compile_kernel(generate.cuda(kernel), kernel.name, dtype.name, xp)

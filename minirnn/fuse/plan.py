@@ -2,9 +2,11 @@
 
 A kernel can't contain a matrix product, so a step is cut at each one. The LSTM's forward is a
 product and then one kernel. The reset-before GRU's is product, kernel, product, kernel.
+A sum over a row's units has to wait for them all, so it is a cut too.
 """
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +14,9 @@ from minirnn.ops import cells
 from minirnn.ops.cell import Cell
 from minirnn.symbolic.record import record
 from minirnn.symbolic.recording import Recording, StepOptions
-from minirnn.symbolic.values import Value, as_number, topological_order
+from minirnn.symbolic.values import REDUCTIONS, Value, as_number, topological_order
 
-__all__ = ["Buffer", "Kernel", "Multiply", "Place", "Program", "plan"]
+__all__ = ["Buffer", "Kernel", "Multiply", "Place", "Program", "Reduce", "Stage", "plan"]
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Kernel:
         return list(dict.fromkeys(place.buffer for place in (*self.reads.values(), *self.writes)))
 
 
-@dataclass
+@dataclass(eq=False)
 class Multiply:
     """target = source u, or source uᵀ going back. Each place is the first of as many blocks as that takes."""
 
@@ -54,17 +56,37 @@ class Multiply:
     source: Place
     target: Place
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.source.buffer, self.target.buffer]
+
     def columns(self, H: int) -> slice:
         """Its part of u."""
         return slice(self.first_gate * H, (self.first_gate + len(self.gates)) * H)
 
 
-@dataclass
+@dataclass(eq=False)
+class Reduce:
+    """Every unit of target gets the sum, or the mean, of the units of source."""
+
+    mean: bool
+    source: Place
+    target: Place
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [self.source.buffer, self.target.buffer]
+
+
+Stage = Kernel | Multiply | Reduce
+
+
+@dataclass(eq=False)
 class Program:
     recording: Recording
     dp: Buffer
-    forward: list[Kernel | Multiply] = field(default_factory=list)
-    backward: list[Kernel | Multiply] = field(default_factory=list)
+    forward: list[Stage] = field(default_factory=list)
+    backward: list[Stage] = field(default_factory=list)
     states: list[Buffer] = field(default_factory=list)
     dstates: list[Buffer] = field(default_factory=list)
     dq: list[tuple[Multiply, Place]] = field(default_factory=list)  # each product of forward, and its gradient
@@ -164,33 +186,46 @@ class _Planner:
 
     def schedule(
         self, name: str, products: list[tuple[dict[Place, Value], Multiply, list[Value]]], writes: dict[Place, Value]
-    ) -> list[Kernel | Multiply]:
-        """Put a kernel before each product that needs one, and one at the end for what is left."""
-        steps: list[Kernel | Multiply] = []
+    ) -> list[Stage]:
+        """Put a kernel before each product and each sum that needs one, and one at the end for what is left."""
+        stages: list[Stage] = []
         known: dict[Value, Place] = {}
+        waiting = dict(writes)
+        operands = [value for operand, _, _ in products for value in operand.values()]
         to_come = {value for _, _, results in products for value in results}
+        to_come |= {value for value in topological_order([*operands, *writes.values()]) if value.op in REDUCTIONS}
 
-        def add_kernel(now: dict[Place, Value]) -> None:
-            values = [
-                value for value in topological_order(now.values(), known) if value in known or value.op == "input"
-            ]
-            number = sum(isinstance(step, Kernel) for step in steps) + 1
-            steps.append(Kernel(f"{name}_{number}", {v: known.get(v) or self.place(v) for v in values}, now))
+        def add_sums(values: Iterable[Value]) -> None:
+            for total in topological_order(values, known):
+                if total.op in REDUCTIONS and total not in known:
+                    source, target = (
+                        Place(Buffer(f"{name}_{kind}{len(stages)}", steps="1")) for kind in ("terms", "sum")
+                    )
+                    add_kernel({source: total.args[0]})
+                    stages.append(Reduce(total.op == "mean", source, target))
+                    known[total] = target
+                    to_come.remove(total)
+
+        def add_kernel(needed: dict[Place, Value]) -> None:
+            """Since a kernel runs here anyway, it also writes every other result that is ready."""
+            ready = [place for place, value in waiting.items() if to_come.isdisjoint(topological_order([value]))]
+            now = needed | {place: waiting.pop(place) for place in ready}
+            read = [v for v in topological_order(now.values(), known) if v in known or v.op == "input"]
+            number = sum(isinstance(stage, Kernel) for stage in stages) + 1
+            stages.append(Kernel(f"{name}_{number}", {v: known.get(v) or self.place(v) for v in read}, now))
             known.update({value: place for place, value in now.items() if value.args})
 
         for operand, multiply, results in products:
-            if operand:  # since a kernel runs here anyway, it also writes every other result that is ready
-                ready = {
-                    place: value for place, value in writes.items() if to_come.isdisjoint(topological_order([value]))
-                }
-                writes = {place: value for place, value in writes.items() if place not in ready}
-                add_kernel(operand | ready)
-            steps.append(multiply)
+            if operand:
+                add_sums(operand.values())
+                add_kernel(operand)
+            stages.append(multiply)
             known.update({value: Place(multiply.target.buffer, k) for k, value in enumerate(results)})
             to_come.difference_update(results)
-        if writes:
-            add_kernel(writes)
-        return steps
+        add_sums(list(waiting.values()))
+        if waiting:
+            add_kernel({})
+        return stages
 
     def place(self, value: Value) -> Place:
         """Where an input is read from."""

@@ -10,6 +10,11 @@ from minirnn.ops.cell import Cell
 from minirnn.symbolic.features import refusal
 from minirnn.symbolic.recording import WRAPPERS, Recording, StepOptions
 from minirnn.symbolic.side_effects import snapshot
+from minirnn.symbolic.values import REDUCTIONS, topological_order
+
+
+class KeepsCount(TypeError):
+    """The recorded steps were alike, but the cell changed something, so later steps may not be."""
 
 
 def record(cell: Cell, options: StepOptions, purpose: str) -> Recording:
@@ -31,7 +36,12 @@ def record(cell: Cell, options: StepOptions, purpose: str) -> Recording:
             alike = alike and snapshots[:1] == snapshots[-1:]
     for step in steps:
         step.name_values()
-    if not alike or steps[0] != steps[-1]:
+    results = [*steps[0].forward_results(), *steps[0].gradients()]
+    if purpose == "proved" and any(value.op in REDUCTIONS for value in topological_order(results)):
+        raise refusal(cell, purpose, "it takes a sum or a mean over its units, and a proof is about one unit")
+    if not alike and steps[0] == steps[-1]:
+        raise KeepsCount(*refusal(cell, purpose, "it changes a counter or draws random numbers as it runs").args)
+    if steps[0] != steps[-1]:
         reason = (
             "it keeps count or draws random numbers, so it may compute something else each time it runs. "
             "Make a counter one of its states, and draw random numbers in its `draw` method"
@@ -46,7 +56,7 @@ def _explained(cell: Cell, purpose: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, AttributeError) as error:
-        reason = f"{str(error).rstrip('.')}. Only operators, mr.sigmoid and elementwise NumPy functions can be followed"
+        reason = f"{str(error).rstrip('.')}. Only operators, mr.sigmoid, elementwise functions and sums over the units can be followed"
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
             if frame.name in ("forward", "backward") and frame.filename not in WRAPPERS:
                 reason += f". That is at {frame.filename}, line {frame.lineno}: {frame.line}"

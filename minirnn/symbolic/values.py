@@ -12,6 +12,7 @@ ARITHMETIC = {
     "add", "subtract", "multiply", "divide", "power", "negative", "maximum", "minimum", "absolute", "sign", "sqrt",
     "exp", "log", "log1p", "sin", "cos", "tanh", "sigmoid",
 }  # fmt: skip
+REDUCTIONS = {"sum", "mean"}  # over a row's units
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 LOGIC = {
     "bitwise_and": "and", "logical_and": "and", "bitwise_or": "or", "logical_or": "or", "invert": "not",
@@ -30,9 +31,11 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         number: float = 0.0,
         boolean: bool = False,
         float_type: np.dtype[Any] | None = None,
+        wide: bool = False,
     ) -> None:
         self.op, self.args, self.name, self.number, self.boolean = op, args, name, number, boolean
         self.float_type = float_type  # of an input, a NumPy constant or a conversion; the others' follows from these
+        self.wide = wide or op == "input"  # for a constant: does it stand for H equal numbers?
 
     __hash__ = object.__hash__  # `==` builds a comparison, so Values live in dicts and sets, never in `in list` tests
 
@@ -59,6 +62,24 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
 
     def copy(self) -> Value:
         return self
+
+    def sum(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        return _over_units("sum", self, axis, keepdims)
+
+    def mean(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        return _over_units("mean", self, axis, keepdims)
+
+    def var(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        return np.square(self - self.mean(axis, keepdims=True)).mean(axis, keepdims=keepdims)
+
+    def std(self, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        spread = np.sqrt(self.var(axis, keepdims=True))
+        return spread if keepdims else RowNumbers(spread)
+
+    @property
+    def shape(self) -> tuple[Any, Value]:
+        """Only the number of units can be had, since a kernel sees one row."""
+        return _Rows(), Value("sum", np.ones_like(self)) if _is_wide(self) else as_value(1)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -90,8 +111,39 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
             bounds = [*args[1:], *[kwargs.get(f"a_{end}", kwargs.get(end)) for end in ("min", "max")[len(args) - 1 :]]]
             return as_value(args[0]).clip(*bounds)
         if function in (np.zeros_like, np.ones_like):
-            return as_value(float(function is np.ones_like))
+            return Value("constant", number=float(function is np.ones_like), wide=_is_wide(args[0]))
+        if function in (np.sum, np.mean, np.var, np.std):
+            return getattr(args[0], function.__name__)(*args[1:], **kwargs)
         raise TypeError(f"it calls np.{function.__name__}")
+
+
+class RowNumbers:
+    """A sum without keepdims, which is (B,). It is of use only once `[:, None]` has made it a column."""
+
+    def __init__(self, column: Value) -> None:
+        self.column = column
+
+    def __getitem__(self, key: Any) -> Value:
+        if key not in ((slice(None), None), (Ellipsis, None)):
+            raise TypeError("it indexes a sum; pass keepdims=True")
+        return self.column
+
+
+class _Rows:
+    """Stands for the batch size, which nothing can be computed from."""
+
+
+def _over_units(op: str, x: Value, axis: int | None, keepdims: bool) -> Any:
+    if axis not in (1, -1):
+        raise TypeError(f"it takes a {op} with axis={axis}, which mixes the rows of the batch")
+    column = Value(op, as_number(x)) if _is_wide(x) else as_number(x)
+    return column if keepdims else RowNumbers(column)
+
+
+def _is_wide(x: Value) -> bool:
+    """Does `x` have a number for each unit, or only one for the row, as a sum has?"""
+    sums = {value for value in topological_order([x]) if value.op in REDUCTIONS}
+    return any(value.wide for value in topological_order([x], sums))
 
 
 def apply(op: str, *args: Any) -> Value:
@@ -118,6 +170,8 @@ def apply(op: str, *args: Any) -> Value:
 def as_value(x: Any) -> Value:
     if isinstance(x, Value):
         return x
+    if isinstance(x, RowNumbers):
+        raise TypeError("it uses a sum that is (B,), where it needs a column; pass keepdims=True")
     if isinstance(x, numbers.Real | np.bool_) or (isinstance(x, np.ndarray) and x.ndim == 0):
         is_float = isinstance(x, np.generic | np.ndarray) and x.dtype.kind == "f"
         return Value("constant", number=float(x), float_type=np.asarray(x).dtype if is_float else None)

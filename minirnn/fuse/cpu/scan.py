@@ -1,0 +1,241 @@
+"""A fused scan on the CPU. Each group of rows goes through the sequence a span of steps at a time:
+
+forward     x w for the span, then the compiled loop
+backward    the compiled loop, then the span's shares of dw, du and dx
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minirnn.fuse.cpu import threads
+from minirnn.fuse.cpu.loop import Loop, compiled_add_rows, compiled_loop
+from minirnn.fuse.cpu.memory import Memory
+from minirnn.fuse.cpu.packing import BEFORE, Packing, Span, unmasked
+from minirnn.fuse.cpu.product import Panels, panels
+from minirnn.fuse.plan import Place, Program
+from minirnn.ops.backend import Inputs
+
+Floats = NDArray[Any]
+
+WORK_FOR_A_THREAD = 4_000_000  # multiplications; with fewer, waking the thread takes longer than it saves
+SPAN = 512  # entries: enough for an efficient product, and few enough to stay in the cache
+WORK_IN_A_SPAN = 8_000_000  # a narrow layer takes longer spans, so that Python's share stays small
+
+
+class CpuScan:
+    def __init__(self, program: Program, given: Inputs, drawn: Mapping[str, Floats], H: int) -> None:
+        self.program, self.given, self.drawn, self.H = program, given, list(drawn.values()), H
+        self.T, self.B, _ = given.x.shape
+        self.dtype = given.w.dtype
+        work = (len(given.w) + H) * given.w.shape[1]  # for each entry
+        self.groups = [Group(self, rows, max(SPAN, WORK_IN_A_SPAN // work)) for rows in self._split(work)]
+
+    def forward(self, outputs: Sequence[int]) -> tuple[list[Floats], list[Floats]]:
+        """Return the `outputs` at every step, and the final states."""
+        loop = compiled_loop(self.program, self.dtype, False)
+        u = self._panels(loop, transposed=False)
+        y = {k: np.empty((self.T, self.B, self.H), self.dtype) for k in outputs}
+        final = [np.empty((self.B, self.H), self.dtype) for _ in self.program.states]
+        threads.run([group.forward(loop, u, y, final) for group in self.groups])
+        return list(y.values()), final
+
+    def backward(self, dy: Mapping[int, Floats], dfinal: Sequence[Floats], needs_dx: bool) -> Inputs:
+        """Each pass writes into new buffers, so an interrupted one leaves no trace."""
+        loop, given = compiled_loop(self.program, self.dtype, True), self.given
+        u = self._panels(loop, transposed=True)
+        dx = (np.empty if given.mask is None else np.zeros)(given.x.shape, self.dtype) if needs_dx else None
+        dstate = [np.empty((self.B, self.H), self.dtype) for _ in dfinal]
+        shares: list[dict[Any, Floats]] = [{} for _ in self.groups]
+        jobs = zip(self.groups, shares, strict=True)
+        threads.run([group.backward(loop, u, dy, dfinal, dx, dstate, share) for group, share in jobs])
+
+        totals, *others = shares
+        for other in others:  # always in this order, so that every run gives the same bits
+            for name, share in other.items():
+                _add(totals, name, share)
+        dw, db = _total(totals, "w", given.w), _total(totals, "b", given.b)
+        dvectors = dict(zip(given.vectors, totals.get("vectors", ()), strict=True))
+        du, de = self._by_product(totals, "u", given.u), self._by_product(totals, "e", given.e)
+        return Inputs(dx, dw, du, db, de, dvectors, {}, None, None, dstate)
+
+    def _split(self, work: int) -> list[slice]:
+        """Ranges of rows with about equally many valid steps."""
+        mask = self.given.mask
+        entries = self.T * self.B if mask is None else int(np.count_nonzero(mask))
+        count = min(self.B, entries * work // WORK_FOR_A_THREAD)
+        count = min(count, threads.count()) if count > 1 else 1
+        if mask is None or count == 1:
+            cuts = [self.B * k // count for k in range(count + 1)]
+        else:
+            lengths = mask.sum(axis=(0, 2))
+            middles = np.cumsum(lengths) - lengths / 2
+            cuts = sorted({0, *np.searchsorted(middles, entries * np.arange(1, count) / count).tolist(), self.B})
+        return [slice(a, b) for a, b in itertools.pairwise(cuts)]
+
+    def _panels(self, loop: Loop, transposed: bool) -> list[Panels]:
+        parts = [self.given.u[:, product.columns(self.H)] for product in loop.products]
+        return [panels(u.T if transposed else u, loop.panel_width, self.T * self.B > 4) for u in parts]
+
+    def _by_product(self, totals: dict[Any, Floats], name: str, weight: Floats | None) -> Floats | None:
+        """Put the products' parts of du, or of de, in their columns."""
+        if weight is None:
+            return None
+        parts = [(product.columns(self.H), totals.get((name, product))) for product, _ in self.program.dq]
+        if len(parts) == 1 and parts[0][1] is not None and parts[0][1].shape == weight.shape:
+            return parts[0][1]
+        whole = np.zeros_like(weight)
+        for columns, part in parts:
+            if part is not None:
+                whole[..., columns] += part
+        return whole
+
+
+class Group:
+    """Some neighbouring rows of the batch. `forward` and `backward` are jobs for `threads.run`."""
+
+    def __init__(self, scan: CpuScan, rows: slice, span_size: int) -> None:
+        self.program, self.given, self.drawn, self.H, self.dtype = (
+            scan.program,
+            scan.given,
+            scan.drawn,
+            scan.H,
+            scan.dtype,
+        )
+        self.rows, mask = rows, scan.given.mask
+        self.packing = unmasked(scan.T, rows.stop - rows.start) if mask is None else Packing(mask[:, rows, 0])
+        self.spans = self.packing.spans(span_size)
+        self.kept: Any = None  # the Memory that forward leaves for backward
+
+    def forward(self, loop: Loop, u: list[Panels], y: dict[int, Floats], final: list[Floats]) -> Iterator[None]:
+        given, packing, states = self.given, self.packing, self.program.states
+        memory = self.kept = self._memory([*loop.buffers, *states], {"xw"}, loop)
+        self._fill(memory)
+        for buffer, initial in zip(states, given.state, strict=True):
+            lines = slice(packing.rows) if buffer.steps == "T + 1" else slice(None, None, 2)
+            memory.arrays[buffer.name][lines] = initial[self.rows]
+
+        def job() -> Iterator[None]:
+            for span in self.spans:
+                if "xw" in memory.arrays:
+                    x = packing.gather(given.x[:, self.rows], span)
+                    np.dot(x, given.w, memory.arrays["xw"][: len(x)])
+                memory.run(span, u)
+                yield
+            for k, y_k in y.items():
+                history = memory.arrays[states[k].name]
+                if packing.dense:
+                    y_k[:, self.rows] = history[packing.rows :].reshape(packing.T, packing.rows, self.H)
+                else:  # a masked step repeats the state before it
+                    y_k[:, self.rows] = history[packing.latest[1:]]
+            for buffer, state in zip(states, final, strict=True):
+                lines = packing.latest[-1] if buffer.steps == "T + 1" else packing.last_turn
+                state[self.rows] = memory.arrays[buffer.name][lines]
+
+        return job()
+
+    def backward(
+        self,
+        loop: Loop,
+        u: list[Panels],
+        dy: Mapping[int, Floats],
+        dfinal: Sequence[Floats],
+        dx: Floats | None,
+        dstate: list[Floats],
+        shares: dict[Any, Floats],
+    ) -> Iterator[None]:
+        program, packing, rows = self.program, self.packing, self.rows
+        buffers = [*loop.buffers, *program.dstates]
+        new = [buffer for buffer in buffers if buffer.name not in self.kept.arrays]
+        brief = {buffer.name for buffer in new if buffer.steps == "T" and not buffer.name.startswith("drawn")}
+        memory = self._memory(new, brief, loop)
+        self._fill(memory)
+        memory.borrow(self.kept, [name for name in self.kept.arrays if name != "xw"])
+        for buffer, d in zip(program.dstates, dfinal, strict=True):
+            memory.arrays[buffer.name][packing.last_turn] = d[rows]
+
+        def job() -> Iterator[None]:
+            by_line = {} if packing.dense else {k: self._by_line(dy_k[:, rows]) for k, dy_k in dy.items()}
+            for span in reversed(self.spans):
+                for k in dy:
+                    if f"dy{k}" not in memory.arrays:
+                        continue
+                    lines = memory.arrays[f"dy{k}"][: span.end - span.first]
+                    if packing.dense:
+                        lines.reshape(-1, packing.rows, self.H)[...] = dy[k][span.first_step : span.end_step, rows]
+                    else:
+                        lines[...] = by_line[k][packing.rows + span.first : packing.rows + span.end]
+                memory.run(span, u)
+                self._add_shares(memory, span, dx, shares)
+                yield
+            for k, buffer in enumerate(program.dstates):
+                dstate[k][rows] = memory.arrays[buffer.name][::2]
+                if k in by_line:  # the steps before a row's first valid one output its initial state
+                    dstate[k][rows] += by_line[k][: packing.rows]
+            if self.given.vectors:
+                by_row = memory.arrays.get("dvectors", np.zeros((1, len(self.given.vectors) * self.H), self.dtype))
+                shares["vectors"] = by_row.sum(axis=0).reshape(-1, self.H)
+
+        return job()
+
+    def _add_shares(self, memory: Memory, span: Span, dx: Floats | None, shares: dict[Any, Floats]) -> None:
+        """dw = xᵀ dp, du = hᵀ dq and dx = dp wᵀ, over this span's entries."""
+        given, packing = self.given, self.packing
+        dp = memory.entries(Place(self.program.dp), given.w.shape[1], span)
+        ones = np.ones(len(dp), self.dtype)  # a product with ones is the fastest way to add up rows
+        _add(shares, "w", packing.gather(given.x[:, self.rows], span).T @ dp)
+        if given.b is not None:
+            _add(shares, "b", ones @ dp)
+        if dx is not None:
+            packing.scatter(dx[:, self.rows], span, dp @ given.w.T)
+        for product, place in self.program.dq:
+            dq = memory.entries(place, len(product.gates) * self.H, span)
+            if product.source.buffer.steps == "T" or packing.dense:
+                h = memory.entries(product.source, self.H, span)
+            else:
+                h = memory.arrays[product.source.buffer.name][packing.table[span.first : span.end, BEFORE]]
+            _add(shares, ("u", product), h.T @ dq)
+            if given.e is not None:
+                _add(shares, ("e", product), ones @ dq)
+
+    def _by_line(self, dy: Floats) -> Floats:
+        """A masked step outputs the state before it, so its dy belongs to that state."""
+        packing, dy = self.packing, np.ascontiguousarray(dy, self.dtype)
+        total, lines = np.zeros((packing.rows + packing.entries, self.H), self.dtype), packing.latest[1:]
+        compiled_add_rows(self.dtype)(total.ctypes.data, dy.ctypes.data, lines.ctypes.data, lines.size, self.H)
+        return total
+
+    def _memory(self, buffers: Sequence[Any], brief: set[str], loop: Loop) -> Memory:
+        longest = max((span.end - span.first for span in self.spans), default=0)
+        return Memory(list(dict.fromkeys(buffers)), brief, loop, self.packing, self.H, longest, self.dtype)
+
+    def _fill(self, memory: Memory) -> None:
+        """Copy in the small inputs that this direction reads."""
+        given, arrays = self.given, memory.arrays
+        for name, value in (("b", given.b), ("e", given.e), ("dvectors", 0)):
+            if name in arrays:
+                arrays[name][...] = value
+        if "vectors" in arrays:
+            arrays["vectors"][...] = np.concatenate(list(given.vectors.values()))
+        if "dropout" in arrays:
+            arrays["dropout"][...] = given.dropout[self.rows]
+        for k, values in enumerate(self.drawn):
+            if f"drawn{k}" in arrays:
+                whole = Span(0, self.packing.T, 0, self.packing.entries)
+                arrays[f"drawn{k}"][...] = self.packing.gather(values[:, self.rows], whole)
+
+
+def _add(totals: dict[Any, Floats], name: Any, share: Floats) -> None:
+    if name in totals:
+        totals[name] += share
+    else:
+        totals[name] = share
+
+
+def _total(totals: dict[Any, Floats], name: str, weight: Floats | None) -> Floats | None:
+    if weight is None:
+        return None
+    return totals[name] if name in totals else np.zeros_like(weight)

@@ -1,0 +1,79 @@
+"""A fused scan on the GPU: the large products before and after the loop, and a program's kernels in between."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from minirnn.fuse import per_step
+from minirnn.fuse.buffers import Buffers
+from minirnn.fuse.plan import Program
+from minirnn.ops.backend import Inputs
+from minirnn.tensor import Array
+
+
+class GpuScan:
+    def __init__(self, program: Program, given: Inputs, drawn: Mapping[str, Array], H: int) -> None:
+        self.program, self.given = program, given
+        T, B, _ = given.x.shape
+        self.x = _rows(given.x, given.mask)  # padding may hold NaN, and even 0 * NaN is NaN
+        named = {"xw": self.x @ given.w, "b": given.b, "e": given.e, "mask": given.mask, "dropout": given.dropout}
+        if given.vectors:
+            named["vectors"] = np.stack(list(given.vectors.values()))
+        for k, values in enumerate(drawn.values()):
+            named[f"drawn{k}"] = values.astype(given.w.dtype, copy=False)
+        self.kept = Buffers(T, B, H, given.w, named)  # what forward leaves for backward, which only reads it
+
+    def forward(self, outputs: Sequence[int]) -> tuple[list[Array], list[Array]]:
+        """Return the `outputs` at every step, and the final states."""
+        buffers = self.kept
+        states = [buffers.array(buffer) for buffer in self.program.states]
+        for history, initial in zip(states, self.given.state, strict=True):
+            history[0] = initial
+        per_step.run(self.program.forward, buffers, self.given.u, backward=False)
+        del buffers.arrays["xw"]  # the largest buffer, and backward doesn't need it
+        return [states[k][1:] for k in outputs], [s[buffers.T % len(s)].copy() for s in states]
+
+    def backward(self, dy: Mapping[int, Array], dfinal: Sequence[Array], needs_dx: bool) -> Inputs:
+        given, program = self.given, self.program
+        buffers = self.through_time(dy, dfinal)
+        T, B, H = buffers.T, buffers.B, buffers.H
+
+        # The kernels have put zeros in the masked rows of dp and dq.
+        dp = buffers.array(program.dp).reshape(T * B, given.w.shape[1])
+        du = None if given.u is None else np.zeros_like(given.u)
+        de = None if given.e is None else np.zeros_like(given.e)
+        for product, dq_place in program.dq:
+            assert du is not None
+            columns = product.columns(H)
+            width = columns.stop - columns.start
+            dq = buffers.view(dq_place, width).reshape(T * B, width)
+            du[:, columns] += _rows(buffers.view(product.source, H)[:T], given.mask).T @ dq
+            if de is not None:
+                de[columns] += dq.sum(axis=0)
+
+        dx = (dp @ given.w.T).reshape(T, B, len(given.w)) if needs_dx else None
+        dw = self.x.T @ dp
+        db = None if given.b is None else dp.sum(axis=0)
+        dvectors = {name: buffers.arrays["dvectors"][:, k].sum(axis=0) for k, name in enumerate(given.vectors)}
+        dstate = [buffers.array(buffer)[0] for buffer in program.dstates]
+        return Inputs(dx, dw, du, db, de, dvectors, {}, None, None, dstate)
+
+    def through_time(self, dy: Mapping[int, Array], dfinal: Sequence[Array]) -> Buffers:
+        """Run the backward loop. Each pass writes into new buffers, so an interrupted one leaves no trace."""
+        kept, program = self.kept, self.program
+        named = {f"dy{k}": dy_k.astype(kept.dtype, copy=False) for k, dy_k in dy.items()}
+        buffers = kept.extended(named)
+        if self.given.vectors:
+            buffers.arrays["dvectors"] = kept.xp.zeros((kept.B, len(self.given.vectors), kept.H), kept.dtype)
+        for buffer, d in zip(program.dstates, dfinal, strict=True):
+            buffers.array(buffer)[kept.T % 2] = d
+        per_step.run(program.backward, buffers, self.given.u, backward=True)
+        for name in named:
+            del buffers.arrays[name]
+        return buffers
+
+
+def _rows(x: Array, mask: Array) -> Array:
+    """(T, B, N) as (TB, N), with zeros in the rows that are masked."""
+    T, B, N = x.shape
+    return (x if mask is None else np.where(mask, x, 0)).reshape(T * B, N)
