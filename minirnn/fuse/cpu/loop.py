@@ -23,8 +23,16 @@ class Loop:
     Then come the address and the stride of each of `buffers`, and the Panels of each of `products`.
     """
 
-    def __init__(self, stages: Sequence[Stage], dtype: np.dtype[Any], backward: bool) -> None:
-        self.buffers = list(dict.fromkeys(buffer for stage in stages for buffer in stage.buffers))
+    def __init__(self, program: Program, dtype: np.dtype[Any], backward: bool) -> None:
+        stages, self.dtype = program.backward if backward else program.forward, dtype
+        self.buffers = _buffers_of(stages)
+        self.names = [buffer.name for buffer in self.buffers]
+        # Backward has buffers of its own, and reads those that forward kept.
+        kept = [*_buffers_of(program.forward), *program.states] if backward else []
+        carried = program.dstates if backward else program.states
+        self.own_buffers = [buffer for buffer in dict.fromkeys([*self.buffers, *carried]) if buffer not in kept]
+        # These are needed only within a span. Each span uses the same memory, which stays in the processor's cache.
+        self.brief = {buffer.name for buffer in self.own_buffers if buffer.name.startswith(("xw", "dp", "dq", "dy"))}
         self.products = [stage for stage in stages if isinstance(stage, Multiply)]
         self.padded = {product.target.buffer for product in self.products}  # a product writes whole panels
         self.panel_width = 2 * machine_code.register_bytes() // dtype.itemsize
@@ -35,7 +43,11 @@ class Loop:
 
 @functools.lru_cache(maxsize=256)
 def compiled_loop(program: Program, dtype: np.dtype[Any], backward: bool) -> Loop:
-    return Loop(program.backward if backward else program.forward, dtype, backward)
+    return Loop(program, dtype, backward)
+
+
+def _buffers_of(stages: Sequence[Stage]) -> list[Buffer]:
+    return list(dict.fromkeys(buffer for stage in stages for buffer in stage.buffers))
 
 
 @functools.cache

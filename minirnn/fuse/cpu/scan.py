@@ -58,7 +58,8 @@ class CpuScan:
             for name, share in other.items():
                 _add(totals, name, share)
         dw, db = _total(totals, "w", given.w), _total(totals, "b", given.b)
-        dvectors = dict(zip(given.vectors, totals.get("vectors", ()), strict=True))
+        dvectors = {name: np.zeros(self.H, self.dtype) for name in given.vectors}
+        dvectors.update(zip(given.vectors, totals.get("vectors", ()), strict=False))
         du, de = self._by_product(totals, "u", given.u), self._by_product(totals, "e", given.e)
         return Inputs(dx, dw, du, db, de, dvectors, {}, None, None, dstate)
 
@@ -112,28 +113,27 @@ class Group:
 
     def forward(self, loop: Loop, u: list[Panels], y: dict[int, Floats], final: list[Floats]) -> Iterator[None]:
         given, packing, states = self.given, self.packing, self.program.states
-        memory = self.kept = self._memory([*loop.buffers, *states], {"xw"}, loop)
-        self._fill(memory)
+        memory = self.kept = self._memory(loop)
         for buffer, initial in zip(states, given.state, strict=True):
             lines = slice(packing.rows) if buffer.steps == "T + 1" else slice(None, None, 2)
-            memory.arrays[buffer.name][lines] = initial[self.rows]
+            memory[buffer.name][lines] = initial[self.rows]
 
         def job() -> Iterator[None]:
             for span in self.spans:
-                if "xw" in memory.arrays:
+                if "xw" in memory.parts:
                     x = packing.gather(given.x[:, self.rows], span)
-                    np.dot(x, given.w, memory.arrays["xw"][: len(x)])
+                    np.dot(x, given.w, memory["xw"][: len(x)])
                 memory.run(span, u)
                 yield
             for k, y_k in y.items():
-                history = memory.arrays[states[k].name]
+                history = memory[states[k].name]
                 if packing.dense:
                     y_k[:, self.rows] = history[packing.rows :].reshape(packing.T, packing.rows, self.H)
                 else:  # a masked step repeats the state before it
                     y_k[:, self.rows] = history[packing.latest[1:]]
             for buffer, state in zip(states, final, strict=True):
                 lines = packing.latest[-1] if buffer.steps == "T + 1" else packing.last_turn
-                state[self.rows] = memory.arrays[buffer.name][lines]
+                state[self.rows] = memory[buffer.name][lines]
 
         return job()
 
@@ -148,22 +148,17 @@ class Group:
         shares: dict[Any, Floats],
     ) -> Iterator[None]:
         program, packing, rows = self.program, self.packing, self.rows
-        buffers = [*loop.buffers, *program.dstates]
-        new = [buffer for buffer in buffers if buffer.name not in self.kept.arrays]
-        brief = {buffer.name for buffer in new if buffer.steps == "T" and not buffer.name.startswith("drawn")}
-        memory = self._memory(new, brief, loop)
-        self._fill(memory)
-        memory.borrow(self.kept, [name for name in self.kept.arrays if name != "xw"])
+        memory = self._memory(loop, self.kept)
         for buffer, d in zip(program.dstates, dfinal, strict=True):
-            memory.arrays[buffer.name][packing.last_turn] = d[rows]
+            memory[buffer.name][packing.last_turn] = d[rows]
 
         def job() -> Iterator[None]:
             by_line = {} if packing.dense else {k: self._by_line(dy_k[:, rows]) for k, dy_k in dy.items()}
             for span in reversed(self.spans):
                 for k in dy:
-                    if f"dy{k}" not in memory.arrays:
+                    if f"dy{k}" not in memory.parts:
                         continue
-                    lines = memory.arrays[f"dy{k}"][: span.end - span.first]
+                    lines = memory[f"dy{k}"][: span.end - span.first]
                     if packing.dense:
                         lines.reshape(-1, packing.rows, self.H)[...] = dy[k][span.first_step : span.end_step, rows]
                     else:
@@ -172,12 +167,11 @@ class Group:
                 self._add_shares(memory, span, dx, shares)
                 yield
             for k, buffer in enumerate(program.dstates):
-                dstate[k][rows] = memory.arrays[buffer.name][::2]
+                dstate[k][rows] = memory[buffer.name][::2]
                 if k in by_line:  # the steps before a row's first valid one output its initial state
                     dstate[k][rows] += by_line[k][: packing.rows]
-            if self.given.vectors:
-                by_row = memory.arrays.get("dvectors", np.zeros((1, len(self.given.vectors) * self.H), self.dtype))
-                shares["vectors"] = by_row.sum(axis=0).reshape(-1, self.H)
+            if "dvectors" in memory.parts:
+                shares["vectors"] = memory["dvectors"].sum(axis=0).reshape(-1, self.H)
 
         return job()
 
@@ -196,7 +190,7 @@ class Group:
             if product.source.buffer.steps == "T" or packing.dense:
                 h = memory.entries(product.source, self.H, span)
             else:
-                h = memory.arrays[product.source.buffer.name][packing.table[span.first : span.end, BEFORE]]
+                h = memory[product.source.buffer.name][packing.table[span.first : span.end, BEFORE]]
             _add(shares, ("u", product), h.T @ dq)
             if given.e is not None:
                 _add(shares, ("e", product), ones @ dq)
@@ -208,24 +202,22 @@ class Group:
         compiled_add_rows(self.dtype)(total.ctypes.data, dy.ctypes.data, lines.ctypes.data, lines.size, self.H)
         return total
 
-    def _memory(self, buffers: Sequence[Any], brief: set[str], loop: Loop) -> Memory:
-        longest = max((span.end - span.first for span in self.spans), default=0)
-        return Memory(list(dict.fromkeys(buffers)), brief, loop, self.packing, self.H, longest, self.dtype)
-
-    def _fill(self, memory: Memory) -> None:
-        """Copy in the small inputs that this direction reads."""
-        given, arrays = self.given, memory.arrays
+    def _memory(self, loop: Loop, kept: Memory | None = None) -> Memory:
+        """Make the loop's buffers, and copy in the small inputs."""
+        given, longest = self.given, max([0, *[span.end - span.first for span in self.spans]])
+        memory = Memory(loop, self.packing, self.H, longest, kept)
         for name, value in (("b", given.b), ("e", given.e), ("dvectors", 0)):
-            if name in arrays:
-                arrays[name][...] = value
-        if "vectors" in arrays:
-            arrays["vectors"][...] = np.concatenate(list(given.vectors.values()))
-        if "dropout" in arrays:
-            arrays["dropout"][...] = given.dropout[self.rows]
+            if name in memory.parts:
+                memory[name][...] = value
+        if "vectors" in memory.parts:
+            memory["vectors"][...] = np.concatenate(list(given.vectors.values()))
+        if "dropout" in memory.parts:
+            memory["dropout"][...] = given.dropout[self.rows]
         for k, values in enumerate(self.drawn):
-            if f"drawn{k}" in arrays:
+            if f"drawn{k}" in memory.parts:
                 whole = Span(0, self.packing.T, 0, self.packing.entries)
-                arrays[f"drawn{k}"][...] = self.packing.gather(values[:, self.rows], whole)
+                memory[f"drawn{k}"][...] = self.packing.gather(values[:, self.rows], whole)
+        return memory
 
 
 def _add(totals: dict[Any, Floats], name: Any, share: Floats) -> None:

@@ -39,7 +39,8 @@ def count() -> int:
 def run(jobs: Sequence[Iterator[None]]) -> None:
     """Run each job to its end. A job yields every so often, which is when Ctrl-C can stop it."""
     if len(jobs) == 1:
-        _finish(jobs, threading.Event(), np.geterr())
+        for _ in jobs[0]:
+            pass
         return
     workers, stop, futures = _workers, threading.Event(), []
     with workers.turn:
