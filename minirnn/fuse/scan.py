@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from minirnn.extras import require
-from minirnn.fuse.gpu_scan import GpuScan
+from minirnn.fuse.gpu.scan import GpuScan
 from minirnn.fuse.plan import plan
 from minirnn.guards.warnings import MinirnnWarning, warn
 from minirnn.ops.backend import Backend

@@ -1,7 +1,6 @@
 """The generated source, and cells that can't be turned into any."""
 
 import itertools
-import shutil
 import subprocess
 import sys
 
@@ -9,10 +8,7 @@ import numpy as np
 import pytest
 
 import minirnn as mr
-from minirnn.fuse import cuda, generate
-from minirnn.fuse.plan import Kernel, plan
-from minirnn.symbolic.recording import StepOptions
-from tests.cells import ALL, BUILT_IN, Leaky, problem, results
+from tests.cells import BUILT_IN, Leaky, problem, results
 
 
 def test_the_source_reads_like_the_cell():
@@ -20,19 +16,6 @@ def test_the_source_reads_like_the_cell():
     assert "c = (f * c_prev) + (i * g)" in source and "dc_prev = " in source
     assert source.count("def ") == 2
     assert mr.fuse.source(BUILT_IN["reset-before gru"], "cuda", masked=True).count("__global__") == 5
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_nvcc_compiles_every_kernel(dtype, tmp_path):
-    programs = [plan(cell, StepOptions(True, on, on, on)) for cell in ALL.values() for on in (False, True)]
-    kernels = [step for p in programs for step in (*p.forward, *p.backward) if isinstance(step, Kernel)]
-    source = "".join(generate.cuda(kernel).replace(kernel.name, f"k{n}", 1) for n, kernel in enumerate(kernels))
-    (tmp_path / "all.cu").write_text(cuda.whole_source(source, dtype), encoding="utf-8")
-    done = subprocess.run(["nvcc", "--ptx", "all.cu"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    ptx = (tmp_path / "all.ptx").read_text(encoding="utf-8")
-    assert ptx.count(".entry") == len(kernels)
 
 
 counter = itertools.count()

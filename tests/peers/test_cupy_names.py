@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 import minirnn as mr
-from minirnn.fuse import cuda, generate
-from minirnn.fuse.plan import Kernel, Layout, plan
+from minirnn.fuse import generate
+from minirnn.fuse.gpu import cuda
+from minirnn.fuse.plan import Kernel, plan
+from minirnn.symbolic.recording import StepOptions
 from tests import stand_in
 from tests.cells import ALL
 
@@ -94,7 +96,7 @@ def test_cupys_own_compiler_takes_every_kernel(dtype):
     except Exception:
         pytest.skip("needs the CUDA toolkit's NVRTC")
     for cell in ALL.values():
-        program = plan(cell, Layout(True, True, True, True))
+        program = plan(cell, StepOptions(True, True, True, True))
         kernels = [step for step in (*program.forward, *program.backward) if isinstance(step, Kernel)]
         source = cuda.whole_source("".join(map(generate.cuda, kernels)), dtype)
         binary, _ = compiler._NVRTCProgram(source, method="cubin").compile(("-arch=sm_80",))

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from minirnn.fuse import per_step
-from minirnn.fuse.buffers import Buffers
+from minirnn.fuse.gpu import per_step
+from minirnn.fuse.gpu.buffers import Buffers
 from minirnn.fuse.plan import Program
 from minirnn.ops.backend import Inputs
 from minirnn.tensor import Array

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.fuse import cuda, generate
-from minirnn.fuse.buffers import Buffers
+from minirnn.fuse import generate
+from minirnn.fuse.gpu import cuda
+from minirnn.fuse.gpu.buffers import Buffers
 from minirnn.fuse.plan import Kernel, Reduce, Stage
 from minirnn.tensor import Array
 

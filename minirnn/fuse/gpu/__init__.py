@@ -1,0 +1,1 @@
+"""A program on the GPU. scan.py is the place to start."""
