@@ -14,7 +14,12 @@ from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 FEW, MANY = "<too-few>", "<too-many>"  # stand for a call with the wrong number of positional arguments
+TUPLE = "<tuple>"  # stands for a layer that is given what another returned, state and all
 RECURRENT = "Recurrent RecurrentCell RNN GRU LSTM RNNCell GRUCell LSTMCell"
+RETURNS = (
+    "A recurrent layer returns only its last step, (B, H). Build it with return_sequences=True for every step, and "
+    "return_state=True for `y, state`."
+)
 LOOP = "Write the loop: zero_grad(), the loss, loss.backward(), then step(). mr.train.batches cuts the data."
 PACKING = "Nothing is packed: pad with mr.train.pad, and call the layer with mask= or lengths=."
 FREEZING = "To freeze a layer, set p.requires_grad = False for each p in layer.parameters()."
@@ -123,7 +128,7 @@ TABLE: dict[str, dict[str, str]] = {
     "clip": {"min= max=": "Write low= and high=."},
     "dropout Dropout": {"p= p": "The probability of dropping is called rate.", "inplace=": "Leave it out."},
     "backward": {"gradient=": "Write grad=.", "create_graph=": "Use mr.grad(loss, inputs, create_graph=True)."},
-    "grad": {"retain_graph= allow_unused=": "Leave it out: mr.grad keeps the graph, and gives zeros where unused."},
+    "grad": {"retain_graph=": "Leave it out: mr.grad keeps the graph."},
     "to": {"dtype=": "Use x.astype(dtype).", "non_blocking=": "Leave it out."},
     "cross_entropy binary_cross_entropy squared_error": {
         "ignore_index= ignore_class=": "Pass a mask of the positions that count: mask=(targets != ignored).",
@@ -149,6 +154,7 @@ TABLE: dict[str, dict[str, str]] = {
         "build": "A layer makes its weights when it is constructed.",
     },
     "forward": {
+        TUPLE: "If it came from a cell or a recurrent layer, unpack it: `y, (h, c) = ...`, or `y, (h,)` for a GRU.",
         "training=": "Switch with model.train() and model.eval().",
         "hx= hidden= states=": "Pass the state as the second argument.",
     },
@@ -199,7 +205,7 @@ TABLE: dict[str, dict[str, str]] = {
         "reset_states states": "A stateful layer has layer.state and layer.reset_state().",
         "flatten_parameters": "Leave it out.",
     },
-    "RecurrentCell": {"weight_ih weight_hh bias_ih bias_hh kernel recurrent_kernel bias": "The weights are w, u and b."},
+    "RecurrentCell": {"weight_ih weight_hh bias_ih bias_hh kernel recurrent_kernel bias": "Use cell.w, .u and .b."},
     "Parameter": {"requires_grad= trainable=": "Make the Parameter, and then assign to its requires_grad."},
     "Optimizer": {
         "learning_rate param_groups": SCHEDULE,
@@ -251,7 +257,7 @@ class Absent:
         self.base, self.name = base, name
 
     def __get__(self, instance: Any, kind: type) -> Any:
-        others: Any = super(self.base, kind if instance is None else instance)  # type: ignore[arg-type]
+        others: Any = super(self.base, kind if instance is None else instance)
         if any(self.name in vars(base) for base in kind.__mro__[kind.__mro__.index(self.base) + 1 :]):
             return getattr(others, self.name)  # from a mixin of the user's
         message = f"{kind.__name__!r} object has no attribute {self.name!r}"
@@ -331,6 +337,8 @@ def add_advice(error: TypeError, owner: str, keywords: Iterable[str]) -> None:
     message, spelling = str(error), ""
     if (found := UNEXPECTED.fullmatch(message)) and found[1] in keywords:
         message, spelling = message.removesuffix(found[2] or ""), f"{found[1]}="
+    elif "is a list of Tensors" in message and message.endswith("mr.ops.stack."):
+        message, spelling = message.removesuffix("."), TUPLE
     elif error.__traceback__ and error.__traceback__.tb_next is None:  # this very call, and not one inside it
         if TOO_FEW.fullmatch(message):
             spelling = FEW
@@ -338,6 +346,12 @@ def add_advice(error: TypeError, owner: str, keywords: Iterable[str]) -> None:
             spelling = MANY
     if (owner, spelling) in ADVICE:
         error.args = (f"{message}. {ADVICE[owner, spelling]}",)
+
+
+def add_index_advice(error: IndexError, tensor: Any) -> None:
+    """`out[:, -1, :]`, on an output that has no time axis."""
+    if "too many indices" in str(error) and tensor.node is not None and tensor.node.name == "LastStep":
+        error.args = (f"{error}. {RETURNS}",)
 
 
 def advised(function: Callable[..., Any], owner: str) -> Callable[..., Any]:
@@ -403,6 +417,6 @@ def check_unpacking(shape: tuple[int, ...], caller: FrameType) -> None:
     if shape and code[at] == UNPACK_SEQUENCE and code[at - 2] != dis.EXTENDED_ARG and code[at + 1] != shape[0]:
         raise ValueError(
             f"{'too many' if shape[0] > code[at + 1] else 'not enough'} values to unpack (expected {code[at + 1]}): "
-            f"this is one Tensor of shape {shape}, and unpacking takes its rows. A recurrent layer returns "
-            "`y, state` only if built with return_state=True. x.max(axis) gives only values: see x.argmax(axis)."
+            f"this is one Tensor of shape {shape}, and unpacking takes its rows. {RETURNS} x.max(axis) gives "
+            "only values: the positions are x.argmax(axis)."
         )

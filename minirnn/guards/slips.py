@@ -1,12 +1,12 @@
-"""Warnings about code that runs, and doesn't do what its author meant. Earlier programs may rely on it running."""
+"""Slips that come from other frameworks' habits. Where the code would run, it still does, with a warning."""
 
 import dataclasses
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import FrameType, SimpleNamespace
 from typing import Any
 
-from minirnn.guards.warnings import MinirnnWarning, warn
+from minirnn.guards.warnings import warn
 from minirnn.habits import advice_for
 from minirnn.tensor import Tensor
 
@@ -23,7 +23,7 @@ def check_setting(owner: object, name: str, caller: FrameType) -> None:
     kind = type(owner)
     advice = advice_for(kind, name) if name in SETTINGS else None
     if advice and not _uses(kind, name) and caller.f_locals.get("self") is not owner:
-        warn(f"{kind.__name__} never reads .{name}, so assigning to it changes nothing. {advice}", MinirnnWarning)
+        warn(f"{kind.__name__} never reads .{name}, so assigning to it changes nothing. {advice}")
 
 
 def _uses(kind: type, name: str) -> bool:
@@ -46,13 +46,11 @@ def check_weight(owner: object, name: str, value: Any, replaces_weight: bool, ca
                 f"{where} is now the result of {value.node.name}, not a weight. It won't be trained or saved, and "
                 "won't follow the weights that it came from. To tie weights, compute with them in forward, as in "
                 "h @ self.embedding.w.T. For a new weight, write mr.layers.Parameter(values).",
-                MinirnnWarning,
             )
     elif replaces_weight and value is not None and method != "forward" and not getattr(value, "requires_grad", False):
         warn(
             f"{where} was a weight, and is now a constant {type(value).__name__}, which won't be trained or saved. "
             f"Assign an array to .{name}.data, and set .{name}.requires_grad = False if it should stay fixed.",
-            MinirnnWarning,
         )
 
 
@@ -69,7 +67,6 @@ def warn_of_unseen(path: str, holder: object, part: object) -> None:
     warn(
         f"The {type(part).__name__} inside the {type(holder).__name__} at .{path} won't be trained or saved with the "
         "model. Keep layers and parameters in attributes, lists or dicts.",
-        MinirnnWarning,
     )
 
 
@@ -79,7 +76,6 @@ def check_scores(where: str, logits: object, squashing: str) -> None:
         warn(
             f"{where}: logits is the output of a {squashing.lower()}, and this loss applies its own. The model will "
             "learn slowly, and the loss can't reach 0. Pass the scores from before it.",
-            MinirnnWarning,
         )
 
 
@@ -92,3 +88,22 @@ def check_transpose(shape: tuple[int, ...], axes: tuple[int, ...]) -> None:
         )
     if len(shape) == 2 and axes in ((0, 1), (-2, -1)):
         warn(f"x.transpose{axes} lists the axes in the order that they have, and changes nothing. {advice}")
+
+
+def check_dropout(where: str, dropout: float, num_layers: int) -> None:
+    """Keras's `dropout` acts on the input. Ours acts between layers, as PyTorch's does."""
+    if dropout and num_layers == 1:
+        warn(
+            f"{where}: dropout acts between layers, so with num_layers=1 it does nothing. To drop inputs, put a "
+            "mr.layers.Dropout before this layer."
+        )
+
+
+def check_unstacked(where: str, cell: object, state: Sequence[Any]) -> None:
+    """PyTorch stacks the layers' states into one array. A user's own cell may have states of three axes."""
+    for part in state:
+        if getattr(part, "ndim", 0) == 3 and type(cell).__module__ == "minirnn.ops.cells":
+            raise ValueError(
+                f"{where}: initial_state holds an array of shape {part.shape}, expected a flat tuple of (B, H) arrays, "
+                "such as (h0[0], c0[0], h0[1], c0[1]) for two layers of an LSTM. For zeros, pass None."
+            )

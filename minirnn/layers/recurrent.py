@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from minirnn import ops
 from minirnn.guards.arguments import check_rate, check_size, sequence_mask
+from minirnn.guards.slips import check_dropout, check_unstacked
 from minirnn.layers.cells import RecurrentCell, lstm_cell
 from minirnn.layers.module import Module, as_input
 from minirnn.ops.cell import Cell
@@ -65,6 +66,7 @@ class Recurrent(Module):
         check_size(name, input_size=input_size, hidden_size=hidden_size, num_layers=num_layers)
         check_rate(name, "dropout", dropout)
         check_rate(name, "recurrent_dropout", recurrent_dropout)
+        check_dropout(name, dropout, num_layers)
         if merge_mode not in MERGES:
             raise ValueError(f"{name}: merge_mode must be one of {list(MERGES)}, got {merge_mode!r}.")
         self.equations, self.input_size, self.hidden_size = cell, input_size, hidden_size
@@ -167,6 +169,7 @@ class Recurrent(Module):
         if state is None:
             return [None] * len(self.cells)
         state = state if isinstance(state, list | tuple) else [state]
+        check_unstacked(name, self.equations, state)
         if len(state) != n * len(self.cells):
             raise ValueError(
                 f"{name}: initial_state has {len(state)} entries, expected a flat tuple of {n * len(self.cells)}, each "

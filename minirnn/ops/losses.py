@@ -65,7 +65,8 @@ def cross_entropy(logits: TensorLike, targets: TensorLike, mask: TensorLike = No
     if logits.ndim == 0 or targets.shape != logits.shape[:-1]:
         raise ValueError(
             f"{name}: targets has shape {targets.shape}, expected {logits.shape[:-1]}: one class number for each "
-            f"row of logits {logits.shape}, whose last axis is the classes. For one-hot rows, pass targets.argmax(-1)."
+            f"row of logits {logits.shape}, whose last axis is the classes. The model's output comes first. "
+            "For one-hot targets, pass targets.argmax(-1)."
         )
     check_scores(name, logits, "Softmax")
     mask = _position_mask(name, mask, targets, logits.device)

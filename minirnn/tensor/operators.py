@@ -69,7 +69,7 @@ class Operators(habits.TensorBase):
     __truediv__, __rtruediv__, __itruediv__ = _operator("divide")
     __pow__, __rpow__, __ipow__ = _operator("power")
     __matmul__, __rmatmul__, __imatmul__ = _operator("matmul")
-    __neg__, __abs__, __getitem__ = _op("negative"), _op("abs"), _op("index")
+    __neg__, __abs__ = _op("negative"), _op("abs")
 
     sum, mean, max, min = _op("sum"), _op("mean"), _op("max"), _op("min")
     tanh, sigmoid, relu = _op("tanh"), _op("sigmoid"), _op("relu")
@@ -115,6 +115,13 @@ class Operators(habits.TensorBase):
 
     def copy(self) -> Tensor:
         return self.astype(self.data.dtype)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        try:
+            return minirnn.ops.index(self, key)
+        except IndexError as error:
+            habits.add_index_advice(error, self)
+            raise
 
     def __setitem__(self, key: Any, value: Any) -> None:
         raise TypeError(

@@ -69,7 +69,9 @@ def names():
         ("out, h = gru(x)", ValueError, "return_state=True"),
         ("out, h = gru(x[:1])", ValueError, "return_state=True"),
         ("out, (h, c) = gru(x[:2])", ValueError, "return_state=True"),
-        ("gru(x, np.zeros((1, 3, 5)))", ValueError, "(B, H)"),
+        ("gru(x, np.zeros((1, 3, 5)))", ValueError, "(h0[0], c0[0]"),
+        ("gru(x)[:, -1, :]", IndexError, "return_sequences=True"),
+        ("linear(mr.layers.GRUCell(2, 2)(x[0]))", TypeError, "`y, (h,)` for a GRU"),
     ],
 )
 def test_the_error_gives_our_spelling(names, code, error, ours):
@@ -153,6 +155,7 @@ def test_an_error_from_inside_a_users_forward_is_left_alone():
         ("linear.w = np.ones((2, 3))", ".w.data"),
         ("embedding.w = mr.Tensor(np.ones((3, 2)))", ".w.data"),
         ("linear.w.transpose(0, 1)", "swapaxes"),
+        ("mr.layers.LSTM(2, 3, dropout=0.2)", "with num_layers=1 it does nothing"),
         ("mr.ops.cross_entropy(mr.ops.softmax(x), np.zeros((3, 4), int))", "output of a softmax"),
         ("mr.ops.binary_cross_entropy(x.sigmoid(), np.ones(x.shape))", "output of a sigmoid"),
     ],
