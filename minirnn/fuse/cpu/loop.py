@@ -74,7 +74,7 @@ class _Writer:
     def __init__(self, module: Any, loop: Loop, dtype: np.dtype[Any]) -> None:
         self.product = Product(module, dtype.name, loop.panel_width).write() if loop.products else None
         self.code = code = Code(module, "loop", 3, dtype.name)
-        self.lanes = loop.panel_width // 2
+        self.lanes = loop.panel_width  # two registers, so that one has work to do while the other waits
         count = 3 + 2 * len(loop.buffers) + 3 * len(loop.products)
         given = iter([code.whole_number(code.function.args[0], k) for k in range(count)])
         self.table, self.starts, self.H = next(given), next(given), next(given)

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from minirnn.fuse.cpu.loop import Loop
@@ -32,11 +33,12 @@ class Memory:
 
     def __getitem__(self, name: str) -> NDArray[Any]:
         """The buffer as (lines, width)."""
-        if self.kept and name not in self.parts:
-            return self.kept[name]
-        start, lines, stride, width = self.parts[name]
-        whole = self.block[start : start + lines * stride].reshape(lines, stride)
-        return whole if stride == width else whole[:, :width]
+        owner = self.kept if self.kept and name not in self.parts else self
+        start, lines, stride, width = owner.parts[name]
+        itemsize = self.block.itemsize
+        return np.ndarray(
+            (lines, width), self.block.dtype, owner.block, start * itemsize, (stride * itemsize, itemsize)
+        )
 
     def entries(self, place: Place, width: int, span: Span) -> NDArray[Any]:
         """The span's lines of a buffer that has one for each entry."""

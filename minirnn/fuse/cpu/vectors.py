@@ -5,6 +5,7 @@ A Vector is several numbers that are worked on at once. LLVM fits them to whatev
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -46,11 +47,13 @@ class Code:
         builder.position_at_end(after)
         return values
 
-    def along_row(self, width: Any, lanes: int, body: Callable[[Any, int], Any]) -> None:
-        """Call `body(j, lanes)` for each whole vector in a row, and `body(j, 1)` for each number that is left."""
-        whole = self.builder.and_(width, index(-lanes))
-        self.loop(0, whole, lanes, lambda j: body(j, lanes))
-        self.loop(whole, width, 1, lambda j: body(j, 1))
+    def along_row(self, width: Any, lanes: int, body: Callable[..., Any]) -> None:
+        """Call `body(j, lanes)` for each whole vector in a row, then for narrower ones, and last for single numbers."""
+        start = index(0)
+        for count in sorted({lanes, max(lanes // 4, 1), 1}, reverse=True):
+            stop = self.builder.and_(width, index(-count))
+            self.loop(start, stop, count, functools.partial(body, lanes=count))
+            start = stop
 
     def add(self, a: Any, b: Any) -> Any:
         return self.builder.add(index(a), index(b))
