@@ -9,12 +9,26 @@ from minirnn import ops
 from minirnn.files import PathLike
 from minirnn.interop._exchange import build, choose, refuse
 from minirnn.interop._layouts import ONNX_ORDER, Weights, from_rows
-from minirnn.interop._onnx_export import DIRECTIONS_AXIS, MERGES
-from minirnn.interop._onnx_graph import Node, StoredGraph
+from minirnn.interop._onnx_graph import (
+    INITIAL_C,
+    INITIAL_H,
+    SEQUENCE_LENS,
+    B,
+    Node,
+    P,
+    R,
+    StoredGraph,
+    StoredModel,
+    W,
+    X,
+)
+from minirnn.interop._onnx_neighbours import Neighbours
+from minirnn.interop._onnx_values import REARRANGEMENTS, Values
 from minirnn.interop._sizes import Sizes
 from minirnn.layers import Recurrent
 from minirnn.ops import cells
 from minirnn.ops.cell import Cell
+from minirnn.tensor import Tensor
 
 ACTIVATIONS = {"LSTM": [b"sigmoid", b"tanh", b"tanh"], "GRU": [b"sigmoid", b"tanh"], "RNN": [b"tanh"]}
 DIRECTIONS = {b"forward": 1, b"reverse": 1, b"bidirectional": 2}
@@ -22,23 +36,24 @@ KNOWN_ATTRIBUTES = {
     "activation_alpha", "activation_beta", "activations", "direction", "hidden_size", "input_forget", "layout",
     "linear_before_reset", "output_sequence",
 }  # fmt: skip
-X, W, R, B, SEQUENCE_LENS, INITIAL_H, INITIAL_C, P = range(8)  # a node's inputs
-REARRANGEMENTS = (
-    "Identity",
-    "Expand",
-    "Reshape",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Tile",
-    "Transpose",
-    "Unsqueeze",
-    "Cast",
-)
 
 
-class ReverseDirection(Recurrent):
-    """ONNX's direction="reverse". Like `go_backwards` it reads from the end, but its outputs are in input order."""
+class NeedsInitialState(Recurrent):
+    """A layer whose initial state came from a part of the model that was left out. Zeros would be wrong."""
+
+    state_maker = ""
+
+    def _initial_states(self, state: Any, x: Tensor) -> list[Any]:
+        if self.state_maker and state is None and self.state is None:
+            raise ValueError(
+                f"from_onnx: this layer's initial state is computed by {self.state_maker}, which is not part of the "
+                "layer. Pass initial_state, with a (B, H) array for each layer, direction and state."
+            )
+        return super()._initial_states(state, x)
+
+
+class ReverseDirection(NeedsInitialState):
+    """A layer that reverses its outputs in time. With `go_backwards`, this is ONNX's direction="reverse"."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         result = super().forward(*args, **kwargs)
@@ -51,31 +66,75 @@ class ReverseDirection(Recurrent):
 def from_onnx(path: PathLike, *, name: str | None = None, **flags: Any) -> Recurrent:
     """Return the layer for the recurrent nodes of an ONNX model, which must be one stack, or for the node `name`.
 
-    The layer takes in a transpose or a reversal of time just before the first node, and a merge of the
-    directions just after the last. The rest of the graph is left out. It returns sequences if the graph
-    uses Y, with the directions side by side. `sequence_lens` is its `lengths`.
+    The layer takes in the transposes and reversals of time around these nodes, and the merge of their
+    directions. The rest is the surrounding model, whose nearest nodes are listed in the layer's `left_out`.
+    `sequence_lens` is the layer's `lengths`.
 
     `flags` are the layer's, such as `return_state=True`, and take precedence.
     """
-    graph = StoredGraph(where := f"from_onnx: {path}", path)
-    nodes = [node for node in graph.nodes if node.kind in ACTIVATIONS]
-    if not nodes:
-        raise ValueError(f"{where}: the graph has no LSTM, GRU or RNN node.")
-    names = [node.name for node in nodes]
-    if name is not None:
-        nodes = [nodes[names.index(choose(where, names, name))]]
+    graph, nodes = _find(StoredModel(where := f"from_onnx: {path}", path), name)
     cell, direction = _cell(where, nodes[0]), nodes[0].attributes.get("direction", b"forward")
-    for lower, upper in itertools.pairwise(nodes):
-        _cell(where, upper)
-        if _settings(lower) != _settings(upper) or not _feeds_directly(graph, lower, upper):
-            raise ValueError(f"{where}: the recurrent nodes are not one stack. Pass name= with one of {names}.")
+    not_a_stack = f"{where}: the recurrent nodes are not one stack"
+    advice = f"Pass name= with one of {[node.name for node in nodes]}."
+    constants, sizes = Values(graph), Sizes(where, G=len(cell.gates), D=DIRECTIONS[direction])
+    for node in nodes[1:]:
+        _cell(where, node)
+        if _settings(node) != _settings(nodes[0]):
+            raise ValueError(f"{not_a_stack}: {node.name} has other settings than {nodes[0].name}. {advice}")
 
-    sizes = Sizes(where, G=len(cell.gates), D=DIRECTIONS[direction])
-    weights = [one for node in nodes for one in _weights(graph, sizes, cell, node, node is nodes[0])]
-    defaults = {"dtype": sizes.dtype, **_flags_before(graph, nodes[0]), **_flags_after(graph, nodes[-1])}
-    defaults["zero_output_for_mask"] = flags.get("return_sequences", defaults["return_sequences"])
-    kind = ReverseDirection if direction == b"reverse" else None
-    return build(where, cell, weights, sizes["D"], defaults | flags, kind)
+    weights = _weights(constants, sizes, cell, nodes[0], first=True)
+    around = Neighbours(graph, nodes, sizes["D"], sizes["H"], constants[nodes[0].input(R)].dtype, flags)
+    for lower, upper in itertools.pairwise(nodes):
+        if not around.feeds(lower, upper):
+            source = around.values.obstacle(upper.input(X))
+            reason = f"{upper.name} reads from {source}" if source.kind else f"{upper.name} reads the graph's input"
+            raise ValueError(f"{not_a_stack}: {reason}. {advice}")
+        weights += _weights(constants, sizes, cell, upper, first=False)
+    length_makers = _length_makers(constants, nodes[0])  # a stack shares its lengths
+    state_makers = [maker for node in nodes for maker in _state_makers(constants, node)]
+
+    time_major, input_flipped = around.before()
+    form, reverse = around.after(time_major), direction == b"reverse"
+    defaults = {
+        "dtype": sizes.dtype,
+        "time_major": time_major,
+        "go_backwards": input_flipped != reverse,
+        "return_sequences": form.sequences,
+        "merge_mode": form.merge_mode,
+        "zero_output_for_mask": flags.get("return_sequences", form.sequences),
+    }
+    kind = NeedsInitialState if state_makers else None
+    if (form.flipped and "go_backwards" not in flags) != reverse:
+        kind = ReverseDirection
+    layer = build(where, cell, weights, sizes["D"], defaults | flags, kind)
+    if isinstance(layer, NeedsInitialState) and state_makers:
+        layer.state_maker = str(state_makers[0])
+    left_out = dict.fromkeys([*around.left_out, *length_makers, *state_makers])
+    vars(layer)["left_out"] = [(node.kind, node.name) for node in left_out]
+    return layer
+
+
+def _find(model: StoredModel, name: str | None) -> tuple[StoredGraph, list[Node]]:
+    """The recurrent nodes to import, and the graph that they are in."""
+    homes = {node: graph for graph in model.graphs for node in graph.nodes if node.kind in ACTIVATIONS}
+    nodes, names = list(homes), [node.name for node in homes]
+    if not nodes:
+        kinds = {node.kind for graph in model.graphs for node in graph.nodes}
+        cause = "Exporters write some layers step by step, as MatMul nodes. Import those from their own framework."
+        if special := sorted(kind for kind in kinds if kind.upper().endswith(tuple(ACTIVATIONS))):
+            cause = f"It has {special[0]}, which is not ONNX's own. Export the model unquantised and unoptimised."
+        elif loops := sorted(kinds & {"Loop", "Scan"}):
+            cause = f"Its {loops[0]} node may spell one out. Import that layer from its own framework."
+        raise ValueError(f"{model.where}: the graph has no LSTM, GRU or RNN node. {cause}")
+    if name is not None:
+        nodes = [nodes[names.index(choose(model.where, names, name))]]
+    graph = homes[nodes[0]]
+    if graph is not model.graphs[0] and any(homes[node] is not graph for node in nodes):
+        raise ValueError(
+            f"{model.where}: the recurrent nodes are in several subgraphs, such as the branches of an If. "
+            f"Pass name= with one of {names}."
+        )
+    return graph, [node for node in nodes if homes[node] is graph]
 
 
 def _cell(where: str, node: Node) -> Cell:
@@ -105,23 +164,17 @@ def _lower_case(name: Any) -> Any:
     return name.lower() if isinstance(name, bytes) else name
 
 
-def _weights(graph: StoredGraph, sizes: Sizes, cell: Cell, node: Node, first: bool) -> list[Weights]:
+def _weights(constants: Values, sizes: Sizes, cell: Cell, node: Node, first: bool) -> list[Weights]:
     def stored(k: int, role: str, layout: str) -> Any:
-        if (array := graph.constant(node.input(k))) is None:
+        if (array := constants[node.input(k)]) is None:
+            obstacle = constants.obstacle(node.input(k))
+            cause = f"computed by {obstacle}" if obstacle.kind else "computed outside the graph"
             raise ValueError(
-                f"{sizes.where}: {role} of {node.name} is missing, or computed by the graph, but it must be stored "
-                "in the file. Export the model with its parameters and with constant folding."
+                f"{sizes.where}: {role} of {node.name} is missing, or {cause}. It must follow from arrays in the "
+                "file. Export the model with its parameters, and unquantised."
             )
         return sizes.stored(f"{role} of {node.name}", array, layout)
 
-    refuse(
-        f"{sizes.where}: {node.name}",
-        {
-            "a stored sequence_lens": graph.constant(node.input(SEQUENCE_LENS)) is not None,
-            "a stored initial_h that isn't zero": _stored_and_nonzero(graph, node.input(INITIAL_H)),
-            "a stored initial_c that isn't zero": _stored_and_nonzero(graph, node.input(INITIAL_C)),
-        },
-    )
     arrays = [stored(R, "R", "D, GH, H")]
     arrays.insert(0, stored(W, "W", "D, GH, I" if first else "D, GH, DH"))
     if (hidden_size := node.attributes.get("hidden_size", sizes["H"])) != sizes["H"]:
@@ -135,57 +188,48 @@ def _weights(graph: StoredGraph, sizes: Sizes, cell: Cell, node: Node, first: bo
     return weights
 
 
-def _stored_and_nonzero(graph: StoredGraph, value: str) -> bool:
-    value = graph.origin(value, REARRANGEMENTS)
-    array, maker = graph.constant(value), graph.maker(value)
-    if maker.kind == "ConstantOfShape" and "value" in maker.attributes:
-        array = graph.array(value, maker.attributes["value"])
-    return array is not None and bool(np.any(array))
+def _length_makers(constants: Values, node: Node) -> list[Node]:
+    """The nodes that compute this one's sequence_lens. Lengths that say that every row is whole don't count."""
+    graph, makers = constants.graph, []
+    sizes = graph.shapes.get(node.input(X), [])[:2]
+    T = sizes[bool(node.attributes.get("layout"))] if len(sizes) == 2 else None
+    for value in _sources(graph, node.input(SEQUENCE_LENS)):
+        if (stored := graph.stored(value)) is not None:
+            refuse(f"{graph.where}: {node.name}", {"a stored sequence_lens": set(stored.flat) != {T}})
+        elif graph.maker(value).kind not in ("", "Shape"):
+            makers.append(graph.maker(value))
+    return makers
+
+
+def _state_makers(constants: Values, node: Node) -> list[Node]:
+    """The nodes that compute this one's initial state. There are none if it is zero, or is an input of the graph."""
+    graph, makers = constants.graph, []
+    for k, role in ((INITIAL_H, "initial_h"), (INITIAL_C, "initial_c")):
+        for value in _sources(graph, node.input(k)):
+            maker = graph.maker(value)
+            if maker.kind == "ConstantOfShape":
+                array = graph.model.array(value, maker.attributes["value"]) if "value" in maker.attributes else 0
+            elif maker.kind == "Mul" and any(np.all(constants[name] == 0) for name in maker.inputs):
+                array = 0
+            else:
+                array = constants[value]
+            if array is not None:
+                refuse(f"{graph.where}: {node.name}", {f"a stored {role} that isn't zero": np.any(array)})
+            elif maker.kind:
+                makers.append(maker)
+    return makers
+
+
+def _sources(graph: StoredGraph, value: str) -> list[str]:
+    """The values that `value` is rearranged from."""
+    visited = [value] if value else []
+    for name in visited:
+        if (maker := graph.maker(name)).kind in REARRANGEMENTS:
+            inputs = maker.inputs if maker.kind == "Concat" else maker.inputs[:1]
+            visited += [one for one in inputs if one not in visited]
+    return [name for name in visited if graph.maker(name).kind not in REARRANGEMENTS]
 
 
 def _settings(node: Node) -> tuple[Any, ...]:
     """What the layers of a stack must share."""
     return node.kind, node.attributes, node.input(SEQUENCE_LENS), bool(node.input(B)), bool(node.input(P))
-
-
-def _feeds_directly(graph: StoredGraph, lower: Node, upper: Node) -> bool:
-    """Is the upper node's X, (T, B, DH), the lower node's Y, (T, D, B, H), and nothing else?"""
-    step = graph.maker(upper.input(X))
-    if step.kind == "Squeeze":
-        plain = step.attributes.get("axes", graph.integers(step.input(1))) in ([1], [DIRECTIONS_AXIS])
-    else:
-        plain = step.kind == "Reshape" and (graph.integers(step.input(1)) or [])[:-1] == [0, 0]
-        step = graph.maker(step.input(0))
-        plain = plain and _transposes(step, [0, 2, 1, 3])
-    return plain and not upper.attributes.get("layout") and graph.origin(step.input(0)) == lower.outputs.get(0)
-
-
-def _flags_before(graph: StoredGraph, node: Node) -> dict[str, Any]:
-    """Read the axis order and the direction of time from what leads to the first node."""
-    time_major, reverse = not node.attributes.get("layout"), node.attributes.get("direction") == b"reverse"
-    step = graph.maker(node.input(X))
-    if step.kind == "Slice" and time_major and not reverse:
-        start, end, axis, stride = (graph.integers(step.input(k)) for k in range(1, 5))
-        if (start, axis, stride) == ([-1], [0], [-1]) and end and end[0] < -(2**30):
-            reverse, step = True, graph.maker(step.input(0))
-    return {"time_major": time_major != _transposes(step, [1, 0, 2]), "go_backwards": reverse}
-
-
-def _flags_after(graph: StoredGraph, node: Node) -> dict[str, Any]:
-    """Read which output is used, and how the directions are merged, from what follows the last node."""
-    y = node.outputs.get(0, "")
-    sequences = y in graph.outputs or bool(graph.users(y))
-    users = graph.users(y if sequences else node.outputs.get(1, ""))
-    merge_mode: str | None = "concat"
-    if node.attributes.get("direction") == b"bidirectional" and not node.attributes.get("layout"):
-        if sum(user.kind == "Gather" and user.attributes.get("axis") == DIRECTIONS_AXIS for user in users) == 2:
-            merge_mode = None
-        for user, (mode, kind) in itertools.product(users, MERGES.items()):
-            axes = user.attributes.get("axes", graph.integers(user.input(1))) if user.kind == kind else None
-            if axes in ([DIRECTIONS_AXIS], [1 if sequences else 0]):
-                merge_mode = mode
-    return {"return_sequences": sequences, "merge_mode": merge_mode}
-
-
-def _transposes(node: Node, perm: list[int]) -> bool:
-    return node.kind == "Transpose" and node.attributes.get("perm") == perm

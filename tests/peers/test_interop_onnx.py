@@ -16,11 +16,14 @@ from tests.interop.common import (
     T,
     assert_same,
     draw,
+    flat,
     input_for,
     label,
     onnx_node_model,
     random_layer,
 )
+from tests.interop.onnx_forms import FORMS, built
+from tests.interop.onnx_models import MODELS, in_pieces, inputs_for, randomised
 
 
 def run(path, **inputs):
@@ -90,3 +93,64 @@ def test_import_of_what_pytorch_exports(kind, options, tmp_path):
         getattr(torch.nn, kind)(I, H, **options), (torch.tensor(x),), path, input_names=["x"], dynamo=False
     )
     assert_same(from_onnx(path)(x), run(path, x=x)[0])
+
+
+class Around(torch.nn.Module):
+    def __init__(self, layer, use):
+        super().__init__()
+        self.layer, self.use = layer, use
+
+    def forward(self, x):
+        return self.use(self.layer, x)
+
+
+TORCH_MODELS = {
+    "stacked": ("LSTM", H, {"num_layers": 2}, lambda layer, x: layer(x)),
+    "bidirectional": (
+        "GRU",
+        H,
+        {"num_layers": 2, "bidirectional": True, "batch_first": True},
+        lambda layer, x: layer(x),
+    ),
+    "reversed": ("LSTM", H, {"batch_first": True}, lambda layer, x: layer(x.flip(1))[0]),
+    "reversed and back": ("GRU", H, {}, lambda layer, x: layer(x.flip(0))[0].flip(0)),
+    "summed": ("GRU", H, {"bidirectional": True}, lambda layer, x: torch.add(*layer(x)[0].chunk(2, -1))),
+    "64 units": ("LSTM", 64, {"num_layers": 2, "bidirectional": True}, lambda layer, x: layer(x)[0]),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False], ids=["default", "torchscript"])
+@pytest.mark.parametrize("name", TORCH_MODELS)
+def test_import_from_both_of_pytorchs_exporters(name, dynamo, tmp_path):
+    kind, units, options, use = TORCH_MODELS[name]
+    x, path = draw((2, 3, I), dtype="float32")[0], tmp_path / "torch.onnx"
+    torch.manual_seed(0)
+    model = Around(getattr(torch.nn, kind)(I, units, **options), use).eval()
+    torch.onnx.export(model, (torch.tensor(x),), path, input_names=["x"], dynamo=dynamo, verbose=False)
+    layer = from_onnx(path)
+    assert_same(layer(x), run(path, x=x)[0])
+    longer = draw((B, T, I), dtype="float32")[0]  # the graph has fixed sizes, and the layer doesn't
+    assert_same(layer(longer), flat(model(torch.tensor(longer)))[0])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_import_of_an_exporters_form(form, tmp_path):
+    (path := tmp_path / "form.onnx").write_bytes(built(FORMS[form]).SerializeToString())
+    x = draw((B, T, I), dtype="float32")[0]
+    assert_same(from_onnx(path)(x), run(path, x=x))
+
+
+@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize("name", MODELS)
+def test_export_of_a_sequential(name, padded, tmp_path):
+    to_onnx(model := randomised(MODELS[name]()), path := tmp_path / "model.onnx", lengths=padded)
+    for lengths in (LENGTHS, [9], [1, 1], [2, 0, 2]):
+        inputs = inputs_for(model, lengths, padded)
+        if name != "time-major" or all(lengths):  # its log of an empty row's zeros is infinite
+            assert_same(model(**inputs), run(path, **inputs))
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])
+def test_export_of_a_character_model(cell, tmp_path):
+    assert_same(*in_pieces(cell, run, tmp_path / "model.onnx"))
