@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-from minirnn.check.time_limit import OutOfTime, limited_to
+from minirnn.check.time_limit import OutOfTime, run_within
 from minirnn.display import Block, Code, Headline, Report
 from minirnn.ops.cell import Cell
 from minirnn.ops.recurrent import check_cell
@@ -152,16 +152,19 @@ def _proof_of(recording: Recording, seconds_left: float, time_limit: float) -> P
 
     symbols, claims = _symbols(recording), [Claim(name, proved=False) for name, _, _ in _results(recording)]
     proof = Proof(type(recording.cell).__name__, [], [], claims)
+
+    def work() -> None:
+        equations = _equations(recording, symbols)
+        str(equations)  # a formula can be quick to build and endless to print, so try that within the limit
+        proof.forward, proof.backward = equations
+        short_names = _settle(proof, recording, symbols)
+        for claim in proof.claims:
+            if claim.missing != 0:
+                terms = claim.given, claim.derivative, claim.missing
+                claim.given, claim.derivative, claim.missing = (simplest(t, short_names[claim.name]) for t in terms)
+
     try:
-        with limited_to(seconds_left):
-            equations = _equations(recording, symbols)
-            str(equations)  # a formula can be quick to build and endless to print, so try that within the limit
-            proof.forward, proof.backward = equations
-            short_names = _settle(proof, recording, symbols)
-            for claim in proof.claims:
-                if claim.missing != 0:
-                    terms = claim.given, claim.derivative, claim.missing
-                    claim.given, claim.derivative, claim.missing = (simplest(t, short_names[claim.name]) for t in terms)
+        run_within(seconds_left, work)
     except OutOfTime:
         proof._stopped = f" within time_limit={time_limit:g} seconds"
     except (RecursionError, OverflowError):

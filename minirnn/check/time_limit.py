@@ -8,8 +8,7 @@ import inspect
 import sys
 import time
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -18,9 +17,8 @@ class OutOfTime(BaseException):
     """Like KeyboardInterrupt, this passes through any `except Exception` on its way out."""
 
 
-@contextmanager
-def limited_to(seconds: float) -> Iterator[None]:
-    """Raise OutOfTime in the block, at its first call into SymPy after `seconds`."""
+def run_within(seconds: float, work: Callable[[], None]) -> None:
+    """Run `work`, and raise OutOfTime at its first call into SymPy after `seconds`."""
     deadline, debugger = time.monotonic() + seconds, sys.gettrace()
 
     def on_call(frame: FrameType, event: str, arg: Any) -> Any:
@@ -29,9 +27,9 @@ def limited_to(seconds: float) -> Iterator[None]:
         # Multiplying out a high power is one long loop that calls nothing, so there we ask to be told of every line.
         return on_call if frame.f_code.co_name == "multinomial_coefficients" else None
 
-    sys.settrace(on_call)
+    sys.settrace(on_call)  # set and put back within one call, or a coverage tool would lose its place
     try:
-        yield
+        work()
     finally:
         sys.settrace(debugger)
 

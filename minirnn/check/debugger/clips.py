@@ -29,13 +29,13 @@ def clips(backward: list[Event], forward: set[Event]) -> dict[Site | ast.stmt, E
     return found
 
 
-def guards(events: list[Event]) -> dict[Site | ast.stmt, Event]:
-    """The additions such as `p + 1e-8` in front of a logarithm or under a division, which a gradient may ignore."""
+def guards(events: list[Event], operations: set[str]) -> dict[Site | ast.stmt, Event]:
+    """The additions such as `p + 1e-8` in front of these `operations`, which a gradient may fairly ignore."""
     found: dict[Site | ast.stmt, Event] = {}
     for event in events:
         is_tiny = event.operation == "add" and any(0 < constant <= LARGEST_GUARD for constant in event.constants)
         readers = {child.operation for child in event.children if child.parents[-1] is event}
-        if event.site and is_tiny and readers & {"log", "truediv"}:
+        if event.site and is_tiny and readers & operations and all(parent.value.all() for parent in event.parents):
             found[event.site] = event
     return found
 

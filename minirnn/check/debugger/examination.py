@@ -75,7 +75,9 @@ class Examination:
 
     def _verdict(self) -> DebugReport:
         clipped = self._leave_out(clips.clips(self._backward(), self._forward()))
-        if 0 < max(pair.error for pair in self.pairs) < 1e-2 and self._leave_out(clips.guards(self.run.memory.events)):
+        # A guard under a division may be one that backward does allow for, so it stays unless it explains the error.
+        guarded = {"log", "truediv"} if max(pair.error for pair in self.pairs) < 1e-2 else {"log"}
+        if self._leave_out(clips.guards(self.run.memory.events, guarded)):
             self.notes.append("A tiny constant that guards a logarithm or a division was left out.")
         findings = [finding_from(slip_at(event, "This clips the gradient.")) for event in clipped]
         wrong = [pair for pair in self.pairs if not pair.right]

@@ -67,9 +67,10 @@ class Recorder:
         if name in LIMITS and self._is_bypassed(number):
             return self._operate(number, "copy", np.positive, (max(args[:2], key=np.ndim),), _only_out(args, kwargs))
         result = self._operate(number, name, function, args, kwargs)
-        code = getattr(function, "__code__", None)
-        if code and self.is_theirs(code.co_filename) and (number is None or not is_float(result)):
-            self.lacks_source = True  # one operation can stand for a function such as sigmoid, but not for a pass
+        plain = getattr(function, "__func__", function)
+        if isinstance(plain, FunctionType) and self.is_theirs(plain.__code__.co_filename):
+            # One operation can stand for a function such as sigmoid, but not for a whole pass.
+            self.lacks_source |= number is None or not is_float(result)
         return result
 
     def apply(self, number: int, name: str, *operands: Any) -> Any:

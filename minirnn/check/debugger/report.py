@@ -59,7 +59,7 @@ class DebugReport(Report):
             elif number == 0:
                 blocks += [Headline(_heading(finding)), finding.message, *(finding._details or [_listing(finding)])]
             else:
-                blocks.append(f"See also {_heading(finding)}: {finding.message}")
+                blocks.append(f"See also ({_heading(finding)}): {finding.message}")
         if self._gradients:
             blocks.append(Table(["gradient", "of", "verdict"], self._gradients))
         return [*blocks, *self.notes]
