@@ -1,29 +1,22 @@
-"""Compile time, the cost of a small op, peak memory, and how time grows with the length."""
+"""The cost of a small op, peak memory, and how time grows with the length."""
 
-import time
 import tracemalloc
 from contextlib import nullcontext
 
 import numpy as np
 import torch
-from speed import ours, race
+from speed import ours
+from timing import race
 
 import minirnn as mr
 
 WAYS = {"plain": nullcontext, "fused": mr.fused}
 
 
-def lstm(T, B, H, how, kind=mr.layers.LSTM, time_major=True):
+def lstm(T, B, H, how, time_major=True):
     rng, lead = np.random.default_rng(0), (T, B) if time_major else (B, T)
     x, dy = rng.standard_normal((*lead, H // 2), np.float32), rng.standard_normal((*lead, H), np.float32)
-    return ours(kind(H // 2, H, return_sequences=True, time_major=time_major), x, dy, None, how, "cpu")
-
-
-def compile_times():
-    for label, kind in (("LSTM, with Numba's start-up", mr.layers.LSTM), ("GRU, after that", mr.layers.GRU)):
-        run, start = lstm(2, 2, 2, mr.fused, kind), time.perf_counter()
-        run()
-        print(f"First fused {label}: {time.perf_counter() - start:.1f} s")
+    return ours(mr.layers.LSTM(H // 2, H, return_sequences=True, time_major=time_major), x, dy, None, how, "cpu")
 
 
 def small_ops():
@@ -45,7 +38,7 @@ def small_ops():
                 "ours": chain(*[mr.Tensor(v, k < 2) for k, v in enumerate(values)], op, length),
                 "torch": chain(*[torch.tensor(v, requires_grad=k < 2) for k, v in enumerate(values)], op, length),
             }
-            times = race(runs, 5, lambda: None)
+            times = race(runs, 5)
             each, ratio = 1e6 * times["ours"] / length, times["ours"] / times["torch"]
             print(f"{name} on (4, 4), chain of {length}: {each:.1f} us an op, {ratio:.2f} of PyTorch's time")
 
@@ -64,10 +57,10 @@ def memory(T=100, B=64, H=128):
 
 def growth(B=32, H=128):
     for name, how in WAYS.items():
-        times = race({T: lstm(T, B, H, how) for T in (100, 1000)}, 7, lambda: None)
+        times = race({T: lstm(T, B, H, how) for T in (100, 1000)}, 7)
         print(f"T = 1000 over T = 100, {name}: {times[1000] / times[100]:.1f}")
 
 
 if __name__ == "__main__":
-    for measure in (compile_times, small_ops, memory, growth):
+    for measure in (small_ops, memory, growth):
         measure()

@@ -1,17 +1,13 @@
-"""Time forward plus backward in float32, beside PyTorch, JAX and the matrix products alone.
-
-The contestants take turns, round after round, so that a slow spell of the machine hits them all.
-Each turn begins with a pause, which lets the last library's worker threads go to sleep.
-"""
+"""Time a layer's forward plus backward in float32, beside PyTorch and, if asked, JAX."""
 
 import argparse
 import platform
 import statistics
-import time
 from contextlib import nullcontext
 
 import numpy as np
 import torch
+from timing import check_agreement, print_heading, print_row, print_times, race, shares_of_pytorch
 
 import minirnn as mr
 from minirnn.tensor.devices import array_module
@@ -24,6 +20,7 @@ SHAPES = [
     (100, 64, 256, 512),
     (1000, 1, 16, 64),
 ]
+ODD_SHAPE = (35, 20, 50, 200)  # no size is a power of two; it is left out of the geometric mean
 CASES = {"LSTM": ("LSTM", False), "GRU": ("GRU", False), "ragged LSTM": ("LSTM", True)}
 
 
@@ -58,35 +55,6 @@ def pytorch(module, x, dy, lengths, device):
     return run
 
 
-def with_jax(layer, x, dy, lengths):
-    import jax
-    import jax.numpy as jnp
-
-    (T, B, _), H = x.shape, layer.hidden_size
-    valid = np.arange(T)[:, None, None] < np.array(lengths or [T] * B)[:, None]
-
-    def forward(x, w, u, b):
-        def step(state, inputs):
-            (h, c), (p, m) = state, inputs
-            if b.ndim == 1:
-                i, f, g, o = jnp.split(p + h @ u + b, 4, axis=1)
-                c_new = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
-                h_new = jax.nn.sigmoid(o) * jnp.tanh(c_new)
-            else:
-                (pz, pr, pn), (qz, qr, qn) = jnp.split(p + b[0], 3, axis=1), jnp.split(h @ u + b[1], 3, axis=1)
-                z = jax.nn.sigmoid(pz + qz)
-                h_new, c_new = z * h + (1 - z) * jnp.tanh(pn + jax.nn.sigmoid(pr + qr) * qn), c
-            if lengths is None:
-                return (h_new, c_new), h_new
-            return (jnp.where(m, h_new, h), jnp.where(m, c_new, c)), jnp.where(m, h_new, 0)
-
-        return jax.lax.scan(step, (jnp.zeros((B, H)),) * 2, (x @ w, valid))[1]
-
-    gradients = jax.jit(lambda dy, *arguments: jax.vjp(forward, *arguments)[1](dy))
-    arguments = [jnp.asarray(a) for a in (dy, x, *layer.state_dict().values())]
-    return lambda: jax.block_until_ready(gradients(*arguments))[0]
-
-
 def products_alone(layer, x, dy, device):
     """The matrix products of one pass, into buffers that exist already."""
     w, u = layer.cells[0].w.data, layer.cells[0].u.data
@@ -107,38 +75,62 @@ def products_alone(layer, x, dy, device):
     return run
 
 
-def race(runs, rounds, wait):
-    """The median time of a call, for each contestant."""
-    times = {name: [] for name in runs}
-    for _ in range(rounds):
-        for name, run in runs.items():
-            time.sleep(0.15)
-            run()
-            wait()
-            turn = time.perf_counter()
-            while (start := time.perf_counter()) - turn < 0.15:
-                run()
-                wait()
-                times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(values) for name, values in times.items()}
-
-
-def contestants(kind, ragged, shape, device, jax):
+def batch(shape, ragged):
+    """Return x, dy and the rows' lengths."""
     (T, B, I, H), rng = shape, np.random.default_rng(0)
     x, dy = rng.standard_normal((T, B, I), np.float32), rng.standard_normal((T, B, H), np.float32)
-    lengths = rng.integers(T // 4, T + 1, B).tolist() if ragged else None
-    module = getattr(torch.nn, kind)(I, H)
+    return x, dy, rng.integers(T // 4, T + 1, B).tolist() if ragged else None
+
+
+def contestants(kind, ragged, shape, device, jax=False):
+    x, dy, lengths = batch(shape, ragged)
+    module = getattr(torch.nn, kind)(*shape[2:])
     layer = mr.interop.from_torch(module).to(device)
     runs = {
         "PyTorch": pytorch(module.to(device), x, dy, lengths, device),
         "fused": ours(layer, x, dy, lengths, mr.fused, device),
         "plain": ours(layer, x, dy, lengths, nullcontext, device),
     }
-    runs |= {"JAX": with_jax(layer, x, dy, lengths)} if jax else {}
-    results = [np.array(run().tolist()) for run in runs.values()]
-    for dx in results:  # they must all be doing the same work; cuDNN may round products to TF32
-        np.testing.assert_allclose(dx, results[0], atol=1e-4 if device == "cpu" else 1e-2)
-    return runs | {"products": products_alone(layer, x, dy, device)}
+    if jax:
+        from jax_scan import with_jax
+
+        runs["JAX"] = with_jax(layer, x, dy, lengths)
+    check_agreement(runs, atol=1e-4 if device == "cpu" else 1e-2)  # cuDNN may round products to TF32
+    if device == "cuda":
+        runs["products"] = products_alone(layer, x, dy, device)
+    return runs
+
+
+def operations(kind, ragged, shape):
+    """The multiplications and additions in one pass's matrix products. Padded steps don't count."""
+    (T, B, I, H), (_, _, lengths) = shape, batch(shape, ragged)
+    steps, gates = sum(lengths) if ragged else T * B, {"LSTM": 4, "GRU": 3}[kind]
+    return 3 * 2 * steps * (I + H) * gates * H  # each product of forward has two in backward
+
+
+def large_product_gflops(rounds, size=2048):
+    """NumPy's rate on one large float32 product (an sgemm), which is about the most that these cores can do."""
+    a, b, out = np.random.default_rng(0).standard_normal((3, size, size), np.float32)
+    return 2 * size**3 / race({"sgemm": lambda: np.dot(a, b, out)}, rounds)["sgemm"] / 1e9
+
+
+def print_case(case, device, rounds, jax):
+    wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    rate_titles = [f"fused, GFLOP/s (a large sgemm: {large_product_gflops(rounds):.0f})"] if device == "cpu" else []
+
+    def measure(shape):
+        times = race(contestants(*CASES[case], shape, device, jax), rounds, wait)
+        shares = shares_of_pytorch(times)
+        if shape == SHAPES[0]:
+            print_heading(f"{case}: T, B, I, H", "PyTorch, ms", *shares, *rate_titles)
+        rates = [f"{operations(*CASES[case], shape) / times['fused'] / 1e9:.0f}"] if device == "cpu" else []
+        print_times(str(shape)[1:-1], times, *rates)
+        return shares.values()
+
+    columns = zip(*[measure(shape) for shape in SHAPES], strict=True)
+    means = [f"**{statistics.geometric_mean(column):.2f}**" for column in columns]
+    print_row("geometric mean", "", *means, *["" for _ in rate_titles])
+    measure(ODD_SHAPE)
 
 
 def main():
@@ -146,24 +138,12 @@ def main():
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--case", choices=CASES, action="append")
-    parser.add_argument("--no-jax", action="store_true")
+    parser.add_argument("--jax", action=argparse.BooleanOptionalAction, help="time JAX too, on the CPU")
     args = parser.parse_args()
-    wait = torch.cuda.synchronize if args.device == "cuda" else lambda: None
     torch.manual_seed(0)
     print(f"{platform.platform()}, NumPy {np.__version__}, PyTorch {torch.__version__}, {args.device}")
     for case in args.case or CASES:
-        ratios = []
-        for shape in SHAPES:
-            runs = contestants(*CASES[case], shape, args.device, jax=args.device == "cpu" and not args.no_jax)
-            times = race(runs, args.rounds, wait)
-            reference = times.pop("PyTorch")
-            ratios.append([value / reference for value in times.values()])
-            if len(ratios) == 1:
-                print(f"\n| {case}: T, B, I, H | PyTorch, ms | {' | '.join(times)} |\n|{'---|' * (len(times) + 2)}")
-            cells = " | ".join(f"{ratio:.2f}" for ratio in ratios[-1])
-            print(f"| {str(shape)[1:-1]} | {1000 * reference:.3g} | {cells} |", flush=True)
-        means = " | ".join(f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True))
-        print(f"| geometric mean | | {means} |")
+        print_case(case, args.device, args.rounds, jax=args.jax and args.device == "cpu")
 
 
 if __name__ == "__main__":
