@@ -90,7 +90,7 @@ class StoredGraph:
         self.makers: dict[str, Node] = {name: node for node in self.nodes for name in node.outputs if name}
         # Each size is a number, or the name of a size that may vary.
         self.shapes: dict[str, list[Any]] = {
-            value.name: [axis.dim_param or axis.dim_value for axis in value.type.tensor_type.shape.dim]
+            value.name: [str(axis.dim_param) or axis.dim_value for axis in value.type.tensor_type.shape.dim]
             for value in (*proto.input, *proto.value_info, *proto.output)
             if value.type.tensor_type.HasField("shape")
         }

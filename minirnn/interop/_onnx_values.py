@@ -88,9 +88,9 @@ class Values:
     def _run(self, node: Node, inputs: dict[str, Array]) -> dict[str, Array]:
         helper = self.graph.model.onnx.helper
         reference = require("onnx.reference", "interop", "from_onnx")
-        ends: Any = [[helper.make_empty_tensor_value_info(name) for name in names] for names in (inputs, node.outputs)]
         try:
-            alone = helper.make_graph([node.proto], "node", *ends)
+            declare = helper.make_empty_tensor_value_info
+            alone = helper.make_graph([node.proto], "node", map(declare, inputs), map(declare, node.outputs))
             with np.errstate(all="ignore"):
                 results = reference.ReferenceEvaluator(alone, opsets=self.graph.model.opsets).run(None, inputs)
         except Exception:  # whatever NumPy raises, the node doesn't fit these arrays, and its value stays unknown
