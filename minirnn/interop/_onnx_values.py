@@ -1,7 +1,5 @@
 """Working out values of an ONNX graph. onnx's own evaluator runs the nodes, and only those of the kinds below."""
 
-from typing import Any
-
 import numpy as np
 
 from minirnn.extras import require
