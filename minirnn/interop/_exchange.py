@@ -1,6 +1,5 @@
 """The minirnn side of every import and export: from `Weights` to a layer, and back."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from minirnn import layers
 from minirnn.files import PathLike
+from minirnn.guards.warnings import warn
 from minirnn.interop._layouts import Weights
 from minirnn.layers import Recurrent
 from minirnn.ops import cells
@@ -109,9 +109,7 @@ def refuse(where: str, features: Mapping[str, Any]) -> None:
 
 def leave_out(where: str, name: str, rate: float) -> None:
     if rate:
-        warnings.warn(
-            f"{where}: {name}={rate} has no equivalent. It acts only in training, and is left out.", stacklevel=3
-        )
+        warn(f"{where}: {name}={rate} has no equivalent. It acts only in training, and is left out.")
 
 
 def choose(where: str, found: Sequence[str], name: str | None) -> str:

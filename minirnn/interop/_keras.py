@@ -8,7 +8,8 @@ import numpy as np
 
 from minirnn.extras import require
 from minirnn.interop._exchange import build, check_layer, exported_weights, fill, leave_out, refuse
-from minirnn.interop._keras_files import StoredLayer, read_layer
+from minirnn.interop._keras_files import read_layer
+from minirnn.interop._keras_layers import StoredLayer
 from minirnn.interop._layouts import Weights
 from minirnn.interop._sizes import Sizes
 from minirnn.layers import Recurrent
@@ -25,8 +26,8 @@ def from_keras(
 ) -> Recurrent:
     """Return the minirnn layer for a Keras `SimpleRNN`, `GRU`, `LSTM`, `RNN(cell)` or `Bidirectional`.
 
-    Without Keras, `layer` may be the path of a .keras, .h5 or .weights.h5 file, and `name` picks one
-    layer out of several. A file of weights alone has no settings: the layer then has tanh and sigmoid,
+    Without Keras, `layer` may be the path of a .keras, .h5, .weights.h5 or .weights.json file, and `name` picks
+    one layer out of several. A file of weights alone has no settings: the layer then has tanh and sigmoid,
     and returns sequences. Pass the `activation` of a SimpleRNN, and `reset_after` for a GRU without a bias.
 
     `flags` are the layer's, such as `return_state=True`, and take precedence.

@@ -20,7 +20,7 @@ class Sizes(dict[str, int]):
 
     def check(self, name: str, value: TensorLike, layout: str) -> Tensor:
         """Return the argument `name` as a Tensor, if it has this layout."""
-        x, axes = as_tensor(value, self.where, name), layout.split(", ")
+        x, axes = as_tensor(widen_bfloat16(value), self.where, name), layout.split(", ")
         if x.ndim != len(axes) or x.size == 0:
             raise ValueError(f"{self.where}: {name} has shape {x.shape}, expected ({layout}) with no empty axis.")
         for axis, size in zip(axes, x.shape, strict=True):
@@ -50,6 +50,14 @@ class Sizes(dict[str, int]):
             sum(math.prod(factors[symbol] for symbol in term) for term in axis.replace("-", "+-").split("+"))
             for axis in layout.split(", ")
         )
+
+
+def widen_bfloat16(value: Any) -> Any:
+    """NumPy has no bfloat16, and sees one as two opaque bytes. They are the upper half of a float32."""
+    dtype = getattr(value, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind == "V" and dtype.itemsize == 2 and dtype.names is None:
+        return (np.asarray(value).view("<u2").astype("<u4") << 16).view("<f4")
+    return value
 
 
 def one_dtype(*tensors: Tensor) -> list[Tensor]:

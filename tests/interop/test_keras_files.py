@@ -112,6 +112,37 @@ def test_what_a_file_leaves_open_is_asked_for_or_taken_from_the_layer(data, laye
     assert not np.array_equal(before, layer.cells[0].w.numpy())
 
 
+def test_bfloat16_becomes_float32(write):
+    upper_halves = [(a.view("<u4") >> 16).astype("<u2").view("V2") for a in LSTM]
+    expected = [(a.view("<u4") & 0xFFFF0000).view("<f4") for a in LSTM]
+    assert_same(from_keras(write(hdf5(by_class(upper_halves)))).parameters(), expected)
+
+
+def test_shards_are_joined_or_their_absence_is_told(tmp_path):
+    datasets, index = list(by_class(LSTM).items()), tmp_path / "m.weights.json"
+    shards = [tmp_path / f"m_0000{k}.weights.h5" for k in range(2)]
+    shards[0].write_bytes(hdf5(dict(datasets[:2])))
+    with pytest.raises(ValueError, match="one shard of several"):
+        from_keras(shards[0])
+    index.write_text(json.dumps({"weight_map": {"/layers/lstm/cell/vars": [shard.name for shard in shards]}}))
+    with pytest.raises(ValueError, match=r"m_00001.weights.h5', which is not beside it"):
+        from_keras(shards[0])
+    shards[1].write_bytes(hdf5(dict(datasets[2:])))
+    for path in (index, *shards):
+        assert_same(from_keras(path).parameters(), LSTM)
+    index.write_text(json.dumps({"weight_map": {"/layers/lstm/cell/vars": str(shards[0])}}))
+    with pytest.raises(ValueError, match="not beside it"):
+        from_keras(index)
+
+
+def test_a_layer_that_is_refused_leaves_the_others_readable(write):
+    stack = by_name(LSTM, "a/a/stacked_rnn_cells/one") | by_name(LSTM, "a/a/stacked_rnn_cells/two")
+    path = write(hdf5(stack | by_name(LSTM), layer_names=["a", "rnn"]))
+    assert_same(from_keras(path, name="rnn").parameters(), LSTM)
+    with pytest.raises(ValueError, match="several cells"):
+        from_keras(path, name="a")
+
+
 def with_bias(**dataset):
     return hdf5(by_class(LSTM[:2]), lambda file: file.create_dataset("layers/lstm/cell/vars/2", dtype="f4", **dataset))
 
@@ -144,6 +175,7 @@ BAD_FILES = {
     "activation='hard_sigmoid'": archive(by_class(LSTM), entry("LSTM", recurrent_activation="hard_sigmoid")),
     "Keras class MyCell": archive(by_class(LSTM, "layers/rnn"), entry("RNN", cell=entry("MyCell"))),
     "several cells": hdf5(by_name(LSTM, "a/a/lstm_cell") | by_name(LSTM, "a/a/lstm_cell_1"), layer_names=["a"]),
+    "only its backward half": hdf5(by_class(LSTM, "layers/bidirectional/backward_layer")),
     "hidden_size is 1 there and 2 in the layer": legacy(draw((I, 4), (1, 4), 4)),
     "bias is False there": legacy(LSTM[:2]),
 }

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -66,6 +67,43 @@ def test_a_file_with_several_modules(tmp_path):
         from_torch(torch_state(4), batch_first=True)
 
 
+def cell_state(gates, prefix=""):
+    return {key.removesuffix("_l0"): array for key, array in torch_state(gates, prefix=prefix).items()}
+
+
+def test_a_cell_and_a_nested_checkpoint_are_read_as_a_layer():
+    expected = from_torch(torch_state(4)).parameters()
+    checkpoint = {"epoch": 3, "model": torch_state(4, prefix="rnn."), "optimiser": {"state": {0: {"step": 1}}}}
+    for source in (cell_state(4), cell_state(4, "decoder.") | {"out.weight": np.ones(3)}, checkpoint):
+        assert_same(from_torch(source).parameters(), expected)
+
+
+def test_other_keys_inside_the_module_are_named():
+    extra = {"rnn.norm.weight": np.ones(3), "out.weight": np.ones(3)}
+    with pytest.raises(ValueError, match=r"also holds \['rnn.norm.weight'\]"):
+        from_torch(cell_state(4, "rnn.") | extra)
+    with pytest.warns(mr.MinirnnWarning, match=r"also holds \['rnn.norm.weight'\]") as caught:
+        from_torch(torch_state(4, prefix="rnn.") | extra)
+    assert caught[0].filename == __file__
+
+
+def test_a_module_that_goes_on_in_another_shard(tmp_path):
+    state = torch_state(4, 2, prefix="rnn.")
+    paths = [tmp_path / f"model-0000{k}-of-00002.safetensors" for k in (1, 2)]
+    safetensors.numpy.save_file({key: a for key, a in state.items() if key.endswith("l0")}, paths[0])
+    with pytest.raises(ValueError, match=r"one shard.*00002-of-00002"):
+        from_torch(paths[0])
+    rest = {key: a for key, a in state.items() if key.endswith("l1")}
+    safetensors.numpy.save_file(rest | torch_state(3, prefix="other."), paths[1])
+    assert_same(from_torch(paths[0]).parameters(), from_torch(state).parameters())
+
+
+def test_bfloat16_arrays_become_float32():
+    state = {key: a.astype(ml_dtypes.bfloat16) for key, a in torch_state(4).items()}
+    expected = from_torch({key: a.astype(np.float32) for key, a in state.items()})
+    assert_same(from_torch(state).parameters(), expected.parameters())
+
+
 def saved(**changes):
     return safetensors.numpy.save({k: a for k, a in (torch_state(4) | changes).items() if a is not None})
 
@@ -92,6 +130,10 @@ BAD_FILES = {
     "weight_hh_l0 has shape": saved(weight_hh_l0=np.ones((5, H))),
     "bias_ih_l0 has shape": saved(bias_ih_l0=np.ones(3)),
     "NaN": saved(bias_hh_l0=np.full(4 * H, np.nan)),
+    "'weight_hh_l0_orig'.* are not weights": saved(weight_hh_l0=None, weight_hh_l0_orig=np.ones((4 * H, H))),
+    "'parametrizations.weight_ih_l1.original'.* are not weights": saved(
+        **{"parametrizations.weight_ih_l1.original": np.ones((4 * H, H))}
+    ),
     "quantised": saved(weight_ih_l0=np.ones((4 * H, I), np.int8)),
     "input_size is 7 there and 3 in the layer": saved(weight_ih_l0=np.ones((4 * H, 7))),
     r"the cell is GRU\(\) there": safetensors.numpy.save(torch_state(3)),

@@ -161,6 +161,52 @@ def test_files_with_nested_models(keras, ending, tmp_path):
         assert_same(layer(x), source(tf.constant(x)))
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_h5_file_with_names_of_the_users_own(keras, nested, tmp_path):
+    layers, options = keras.layers, {"return_sequences": True}
+    sources = [
+        layers.Bidirectional(layers.RNN(layers.LSTMCell(H, name="mine"), **options), name="both"),
+        layers.Bidirectional(layers.RNN(layers.GRUCell(H), **options), name="usual"),
+        layers.RNN(layers.GRUCell(H, name="other"), name="one", **options),
+        layers.LSTM(H, name="forward_lstm", **options),
+        layers.LSTM(H, name="backward_lstm", go_backwards=True, **options),
+    ]
+    model = keras.Sequential([keras.Input((None, I)), *sources], name="inner")
+    if nested:
+        model = keras.Sequential([keras.Input((None, I)), model])
+    randomised(model, draw((B, T, I), dtype="float32")[0]).save(tmp_path / "model.h5")
+    for source in sources:
+        x = draw((B, T, source.get_weights()[0].shape[0]), dtype="float32")[0]
+        assert_same(from_keras(tmp_path / "model.h5", name=source.name)(x), source(tf.constant(x)))
+    if keras is tf_keras:  # which can write this format without the configuration
+        model.save_weights(tmp_path / "weights.h5")
+        x = draw((B, T, I), dtype="float32")[0]
+        assert_same(from_keras(tmp_path / "weights.h5", name="both")(x), sources[0](tf.constant(x)))
+
+
+def test_bfloat16_from_a_layer_and_from_every_kind_of_file(keras, tmp_path):
+    source = keras.layers.GRU(H, dtype="bfloat16", recurrent_initializer="uniform", bias_initializer="uniform")
+    model = keras.Sequential([keras.Input((T, I)), source])
+    paths = [str(tmp_path / f"model{ending}") for ending in (".keras", ".h5", ".weights.h5")]
+    model.save(paths[0])
+    model.save(paths[1])
+    model.save_weights(paths[2])
+    for route in (source, *paths):
+        assert_same(from_keras(route).parameters(), [w.astype("float32") for w in source.get_weights()])
+
+
+def test_sharded_weights(tmp_path):
+    layers, x = keras3.layers, draw((B, T, I), dtype="float32")[0]
+    sources = [layers.LSTM(H, return_sequences=True, name="one"), layers.Bidirectional(layers.GRU(H), name="both")]
+    model = randomised(keras3.Sequential([keras3.Input((T, I)), *sources]), x)
+    model.save_weights(index := tmp_path / "model.weights.json", max_shard_size=170 / 2**30)  # in GiB
+    shards = sorted(tmp_path.glob("*.h5"))
+    assert len(shards) > 2
+    for shard, source in ((shards[0], sources[0]), (shards[-1], sources[1])):
+        for layer in (from_keras(shard), from_keras(index, name=source.name)):
+            assert_same(layer.parameters(), source.get_weights())
+
+
 def test_a_legacy_file_of_weights_and_a_file_with_another_activation(tmp_path):
     x = draw((B, T, I), dtype="float32")[0]
     model = randomised(tf_keras.Sequential([tf_keras.layers.Bidirectional(tf_keras.layers.LSTM(H))]), x)

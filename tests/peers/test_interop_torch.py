@@ -158,7 +158,7 @@ def test_refusals(tmp_path):
         def forward(self, x):
             return 2 * super().forward(x)[0]
 
-    for module in (Doubled(3, 2), torch.nn.LSTMCell(3, 2), torch.nn.Sequential(make("gru"))):
+    for module in (Doubled(3, 2), torch.nn.Linear(3, 2), torch.nn.Sequential(make("gru"))):
         with pytest.raises(TypeError, match=f"got {type(module).__name__}"):
             from_torch(module)
     for zipped in (True, False):
