@@ -1,8 +1,9 @@
 # Each target sets up the virtual environment that it needs. Without make, see the README.
 PYTHON ?= python3
 CUDA ?= cuda13
+NNABLA_PYTHON ?= python3.10
 
-.PHONY: demo test lint lab notebooks test-system test-peers test-gpu bench
+.PHONY: demo test lint lab notebooks test-system test-peers test-gpu test-nnabla bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m minirnn demo
@@ -33,12 +34,27 @@ test-gpu: .venv-gpu/ready
 	MINIRNN_TEST_DEVICE=cuda .venv-gpu/bin/python -m pytest -q $(addprefix tests/,core train fuse interop check explain cli gpu)
 	.venv-gpu/bin/python benchmarks/speed.py --device cuda
 
+# The real nnabla needs Python 3.10, so it runs apart and leaves its answers in files.
+test-nnabla: .venv-nnabla/ready .venv-demo/ready
+	rm -rf build/nnabla
+	.venv-nnabla/bin/python scripts/nnabla_answers.py build/nnabla
+	.venv-demo/bin/python scripts/check_nnabla.py build/nnabla
+
 bench: .venv-peers/ready
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python benchmarks/speed.py
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python benchmarks/scaling.py
 
+INTERPRETER = $(PYTHON)
+SUITS = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+ADVICE = minirnn needs Python 3.11 or later. Name one, as in: make $(MAKECMDGOALS) PYTHON=python3.12
+
+# An environment with the wrong Python is made again, and one that couldn't be made is not left behind.
 define install
-	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	@if ! $(@D)/bin/python $(SUITS) 2>/dev/null; then \
+		$(INTERPRETER) $(SUITS) 2>/dev/null || { echo "$(INTERPRETER) is missing, or the wrong version. $(ADVICE)" >&2; exit 1; }; \
+		$(INTERPRETER) -m venv --clear $(@D) || { rm -rf $(@D); exit 1; }; \
+	fi
+	@test -x $(@D)/bin/pip || $(INTERPRETER) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(1)
 	touch $@
 endef
@@ -51,6 +67,12 @@ endef
 
 .venv-peers/ready: pyproject.toml
 	$(call install,-e ".[test]" -e ".[peers]")
+
+.venv-nnabla/ready: INTERPRETER = $(NNABLA_PYTHON)
+.venv-nnabla/ready: SUITS = -c 'import sys; sys.exit(sys.version_info[:2] != (3, 10))'
+.venv-nnabla/ready: ADVICE = nnabla needs Python 3.10. Name one, as in: make test-nnabla NNABLA_PYTHON=path/to/python3.10
+.venv-nnabla/ready:
+	$(call install,nnabla==1.39.0)
 
 .venv-gpu/ready: pyproject.toml
 	$(call install,-e ".[test]" -e ".[$(CUDA)]" torch)
