@@ -5,20 +5,34 @@ For the recurrent ops, read `cell.py`, `cells.py`, `time_loop.py`, `steps.py` an
 
 from minirnn.ops import cell, cells, time_loop
 from minirnn.ops.arithmetic import add, divide, matmul, maximum, minimum, multiply, negative, power, subtract, where
-from minirnn.ops.elementwise import abs, clip, dropout, exp, log, relu, sigmoid, sqrt, tanh
+from minirnn.ops.contraction import einsum
+from minirnn.ops.elementwise import abs, clip, dropout, exp, log, relu, sigmoid, silu, softplus, sqrt, tanh
+from minirnn.ops.log_space import logaddexp, logsumexp
 from minirnn.ops.losses import binary_cross_entropy, cross_entropy, squared_error
 from minirnn.ops.recurrent import gru, lstm, rnn, scan
-from minirnn.ops.reductions import log_softmax, max, mean, min, softmax, sum
+from minirnn.ops.reductions import cumsum, log_softmax, max, mean, min, softmax, sum, var
 from minirnn.ops.sequence import last_step, mask_outputs, masked_mean, reverse_time, reverse_valid
-from minirnn.ops.shapes import broadcast_to, concatenate, index, reshape, split, stack, transpose, unstack
+from minirnn.ops.shapes import (
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    index,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    transpose,
+    unstack,
+)
 
 # Copies of the course's notebooks show these two under their earlier address.
 vars(cell).update(forward_step=time_loop.forward_step, backward_step=time_loop.backward_step)
 
 __all__ = [
-    "abs", "add", "binary_cross_entropy", "broadcast_to", "cells", "clip", "concatenate", "cross_entropy", "divide",
-    "dropout", "exp", "gru", "index", "last_step", "log", "log_softmax", "lstm", "mask_outputs", "masked_mean",
-    "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "power", "relu", "reshape",
-    "reverse_time", "reverse_valid", "rnn", "scan", "sigmoid", "softmax", "split", "sqrt", "squared_error", "stack",
-    "subtract", "sum", "tanh", "transpose", "unstack", "where",
+    "abs", "add", "binary_cross_entropy", "broadcast_to", "cells", "clip", "concatenate", "cross_entropy", "cumsum",
+    "divide", "dropout", "einsum", "exp", "expand_dims", "gru", "index", "last_step", "log", "log_softmax", "logaddexp",
+    "logsumexp", "lstm", "mask_outputs", "masked_mean", "matmul", "max", "maximum", "mean", "min", "minimum",
+    "multiply", "negative", "power", "relu", "reshape", "reverse_time", "reverse_valid", "rnn", "scan", "sigmoid",
+    "silu", "softmax", "softplus", "split", "sqrt", "squared_error", "squeeze", "stack", "subtract", "sum", "tanh",
+    "transpose", "unstack", "var", "where",
 ]  # fmt: skip

@@ -53,6 +53,29 @@ class ReLU(Op):
         return np.where(self.x > 0, dy, 0)
 
 
+class Softplus(Op):
+    """y = log(1 + exp x), a smooth ReLU. Its slope is exp x / (1 + exp x), which is σ(x)."""
+
+    def forward(self, x: Array) -> Array:
+        self.x = x
+        return np.logaddexp(x, 0)  # exp x itself could overflow
+
+    def backward(self, dy: Array) -> Array:
+        return dy * logistic(self.x)
+
+
+class SiLU(Op):
+    """y = x s, where s = σ(x). By the product rule its slope is s + x s (1 - s)."""
+
+    def forward(self, x: Array) -> Array:
+        self.x, self.s = x, logistic(x)
+        return np.where(self.s == 0, 0, x) * self.s  # y tends to 0 on the left, but -∞ times 0 is NaN
+
+    def backward(self, dy: Array) -> Array:
+        x, s = np.where(np.isinf(self.x), 0, self.x), self.s  # x s (1 - s) tends to 0 at both ends
+        return dy * (s + x * s * (1 - s))
+
+
 class Exp(Op):
     """y = exp x, which is its own slope."""
 
@@ -155,6 +178,14 @@ def tanh(x: TensorLike) -> Tensor:
 
 def relu(x: TensorLike) -> Tensor:
     return ReLU()(x)
+
+
+def softplus(x: TensorLike) -> Tensor:
+    return Softplus()(x)
+
+
+def silu(x: TensorLike) -> Tensor:
+    return SiLU()(x)
 
 
 def exp(x: TensorLike) -> Tensor:

@@ -1,9 +1,10 @@
-"""Ops that combine the entries along some axes: sum, mean, max, and the softmax."""
+"""Ops that combine the entries along some axes: sum, mean, variance, max, and the softmax."""
 
 import math
 from typing import TypeAlias
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from minirnn.guards.arguments import as_mask
 from minirnn.tensor import Array, Op, Tensor, TensorLike
@@ -30,6 +31,40 @@ class Sum(Reduction):
 
     def backward(self, dy: Array) -> Array:
         return np.broadcast_to(self.aligned(dy), self.shape)
+
+
+class Cumsum(Op):
+    """y[t] = x[0] + ... + x[t]. So x[t] is a term of y[t] and of every later y, and dx[t] = dy[t] + dy[t+1] + ...
+
+    That is a running sum too, taken from the far end.
+    """
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, x: Array) -> Array:
+        return np.cumsum(x, self.axis)
+
+    def backward(self, dy: Array) -> Array:
+        return np.flip(np.cumsum(np.flip(dy, self.axis), self.axis), self.axis)
+
+
+class Var(Reduction):
+    """y = Σ c² / n, where c = x - mean(x).
+
+    x[j] moves c[j] directly, which gives 2 c[j] / n. It also moves every c through the mean, but that
+    route is a multiple of Σ c, which is 0. So dx = dy 2 c / n.
+    """
+
+    def __init__(self, axis: Axes, keepdims: bool, n: float) -> None:
+        self.axis, self.keepdims, self.n = axis, keepdims, n
+
+    def forward(self, x: Array) -> Array:
+        self.c = x - x.mean(axis=self.axis, keepdims=True)  # mean(x²) - mean(x)² would lose a small y to round-off
+        return (self.c * self.c).sum(axis=self.axis, keepdims=self.keepdims) / self.n
+
+    def backward(self, dy: Array) -> Array:
+        return self.aligned(dy) * 2 * self.c / self.n
 
 
 class Max(Reduction):
@@ -114,10 +149,29 @@ def mean(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The sum, divided by the number of terms in it."""
     x = as_tensor(x, "mean", "x")
     total = sum(x, axis, keepdims)
-    terms = x.size if axis is None else math.prod(x.shape[k] for k in np.atleast_1d(axis))
+    terms = _terms("mean", x, axis)
     if terms == 0:
         raise ValueError(f"mean: there is nothing to average along axis={axis} of shape {x.shape}.")
     return total / terms
+
+
+def var(x: TensorLike, axis: Axes = None, keepdims: bool = False, ddof: float = 0) -> Tensor:
+    """The variance. As in NumPy, the squares' sum is divided by the number of terms minus `ddof`."""
+    x = as_tensor(x, "var", "x")
+    terms = _terms("var", x, axis)
+    if terms == 0 or terms <= ddof:
+        raise ValueError(f"var: axis={axis} of shape {x.shape} has {terms} term(s), which is too few for ddof={ddof}.")
+    return Var(axis, keepdims, float(terms - ddof))(x)
+
+
+def _terms(where: str, x: Tensor, axis: Axes) -> int:
+    return x.size if axis is None else math.prod(x.shape[k] for k in normalize_axis_tuple(axis, x.ndim, where))
+
+
+def cumsum(x: TensorLike, axis: int | None = None) -> Tensor:
+    """The running sum along `axis`. With None, `x` is flattened first."""
+    x = as_tensor(x, "cumsum", "x")
+    return Cumsum(0)(x.reshape(-1)) if axis is None else Cumsum(axis)(x)
 
 
 def max(x: TensorLike, axis: Axes = None, keepdims: bool = False) -> Tensor:

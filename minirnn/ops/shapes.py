@@ -1,10 +1,12 @@
 """Ops that only move numbers around. Each backward moves the gradients back the way the numbers came."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
 from minirnn.ops.arithmetic import unbroadcast
@@ -68,6 +70,10 @@ class Index(Op):
     def backward(self, dy: Array) -> Array:
         return ScatterAdd(self.key, self.shape).forward(dy)
 
+    def _backward_into(self, dx: Array, dy: Array) -> None:
+        """dx += backward(dy), without the zeros. See tensor/slices.py."""
+        _add_at(dx, self.key, dy)
+
 
 class ScatterAdd(Op):
     """y starts as zeros, and x is added at y[key]. This and Index are each other's backward."""
@@ -78,16 +84,19 @@ class ScatterAdd(Op):
     def forward(self, x: Array) -> Array:
         if isinstance(x, Tensor):  # Tensors can't be written into, so this step joins the graph whole
             return self(x)
-        xp = array_module(x)
-        y = xp.zeros(self.shape, x.dtype)
-        if any(is_array(part) and part.dtype.kind != "b" for part in self.key):
-            xp.add.at(y, self.key, x)  # y[key] += x would count a repeated index only once
-        else:
-            y[self.key] = x
+        y = array_module(x).zeros(self.shape, x.dtype)
+        _add_at(y, self.key, x)
         return y
 
     def backward(self, dy: Array) -> Array:
         return dy[self.key]
+
+
+def _add_at(total: Array, key: tuple[Any, ...], x: Array) -> None:
+    if any(is_array(part) and part.dtype.kind != "b" for part in key):
+        array_module(total).add.at(total, key, x)  # += would count a repeated index only once
+    else:
+        total[key] += x
 
 
 class Concatenate(Op):
@@ -164,6 +173,25 @@ def reshape(x: TensorLike, shape: int | Sequence[int]) -> Tensor:
     return Reshape(shape)(as_tensor(x, "reshape", "x"))
 
 
+def squeeze(x: TensorLike, axis: int | tuple[int, ...] | None = None) -> Tensor:
+    """Drop the given axes, which must have size 1. With None, drop every axis of size 1."""
+    x = as_tensor(x, "squeeze", "x")
+    ones = [k for k, size in enumerate(x.shape) if size == 1]
+    axes = ones if axis is None else normalize_axis_tuple(axis, x.ndim, "squeeze")
+    if not set(axes) <= set(ones):
+        raise ValueError(f"squeeze: only an axis of size 1 can be dropped, got axis={axis} of shape {x.shape}.")
+    return reshape(x, [size for k, size in enumerate(x.shape) if k not in axes])
+
+
+def expand_dims(x: TensorLike, axis: int | tuple[int, ...]) -> Tensor:
+    """Add axes of size 1, at the given positions of the result."""
+    x = as_tensor(x, "expand_dims", "x")
+    shape = list(x.shape)
+    for k in sorted(normalize_axis_tuple(axis, x.ndim + np.size(axis), "expand_dims")):
+        shape.insert(k, 1)
+    return reshape(x, shape)
+
+
 def transpose(x: TensorLike, axes: Sequence[int] | None = None) -> Tensor:
     """Put the axes in the given order. With None, reverse them."""
     x = as_tensor(x, "transpose", "x")
@@ -182,18 +210,26 @@ def broadcast_to(x: TensorLike, shape: Sequence[int]) -> Tensor:
 def index(x: TensorLike, key: Any) -> Tensor:
     """`x[key]`, with NumPy's rules."""
     x = as_tensor(x, "index", "x")
-    parts = []
-    for part in key if isinstance(key, tuple) else (key,):
-        if isinstance(part, Tensor | list | tuple) or is_array(part):
-            array = as_array(part, "index", "key")
-            part = array.astype(array.dtype if array.size or is_array(part) else int)  # a copy
-        parts.append(part)
+    parts = [_frozen(part) for part in (key if isinstance(key, tuple) else (key,))]
     if x.device != "cpu":  # CuPy would wrap an index that is out of range, so NumPy tries the key first
         np.broadcast_to(False, x.shape)[tuple(to_device(part, "cpu") if is_array(part) else part for part in parts)]
     return Index(tuple(to_device(part, x.device) if is_array(part) else part for part in parts))(x)
 
 
-def concatenate(xs: Sequence[TensorLike], axis: int = 0) -> Tensor:
+def _frozen(part: Any) -> Any:
+    """One part of a key, in a form that its owner can't change before backward. Any sequence becomes an array."""
+    if isinstance(part, slice):
+        return slice(*[None if k is None else operator.index(k) for k in (part.start, part.stop, part.step)])
+    if isinstance(part, str | np.generic) or not (hasattr(part, "__len__") or hasattr(part, "__array__")):
+        return part
+    array = as_array(part, "index", "key")
+    return array.astype(array.dtype if array.size or is_array(part) else int)  # a copy
+
+
+def concatenate(xs: Sequence[TensorLike], axis: int | None = 0) -> Tensor:
+    """Join along an axis that exists. With None, flatten each one first."""
+    if axis is None:
+        return Concatenate(0)(*[reshape(x, -1) for x in xs])
     return Concatenate(axis)(*xs)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.tensor import checks
+from minirnn.tensor import checks, slices, writes
 from minirnn.tensor.devices import read_only
 from minirnn.tensor.mode import mode
 from minirnn.tensor.op import Node, as_tuple, run
@@ -27,21 +27,23 @@ def backward(output: Tensor, doutput: TensorLike, retain_graph: bool) -> None:
     nodes = history([output])
     gradients = {output: checks.first_gradient("backward", output, doutput).data}
     backpropagate(nodes, gradients, run_backward)
-    with checks.all_or_nothing(gradients, output):
-        for x, dx in gradients.items():
-            if x.node is None or x.retains_grad:
-                x.grad = Tensor(dx if x.grad is None else x.grad.data + dx, dtype=x.dtype)
-        if output.node and not retain_graph:
-            output.node.freed = True
+    checks.all_or_nothing(add_to_grads, gradients, None if retain_graph else output.node)
     if not retain_graph:
         for node in nodes:
             node.free()
+
+
+def add_to_grads(gradients: dict[Tensor, Any]) -> None:
+    for x, dx in gradients.items():
+        if x.node is None or x.retains_grad:
+            x.grad = Tensor(dx if x.grad is None else x.grad.data + dx, dtype=x.data.dtype)
 
 
 def backpropagate(
     nodes: list[Node], gradients: dict[Tensor, Any], go_back: Callable[..., list[Any]], keep: Container[Tensor] = ()
 ) -> None:
     """Take `gradients`, which starts with the outputs' gradients, back through `nodes`."""
+    own_sums: dict[Tensor, Any] = {}
     for node in nodes:
         doutputs = []
         for reference, array in zip(node.outputs, node.output_arrays, strict=True):
@@ -51,7 +53,10 @@ def backpropagate(
             else:  # its sum is complete, and is dropped once used, unless someone asked to see it
                 doutputs.append(gradients[y] if y.retains_grad or y in keep else gradients.pop(y))
 
+        if slices.added_in_place(node, doutputs, gradients, own_sums):  # a shortcut for x[:, t]
+            continue
         dinputs = go_back(node, doutputs)
+        writes.check_node(node)
         for k, x in node.sources:  # not +=, since two Tensors may share one gradient array
             gradients[x] = gradients[x] + dinputs[k] if x in gradients else dinputs[k]
         for observer in mode.observers:

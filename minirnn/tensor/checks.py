@@ -1,15 +1,22 @@
 """What the engine checks and converts around an op's own code. Skip this file on a first reading."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from minirnn.tensor import writes
 from minirnn.tensor.devices import array_module, device_of, is_array, to_device
+from minirnn.tensor.mode import mode
 from minirnn.tensor.tensor import Tensor, TensorLike, as_array, as_tensor
+from minirnn.tensor.warnings import GraphCutWarning, warn
 
 if TYPE_CHECKING:
     from minirnn.tensor.op import Node, Op
+
+_storing = threading.RLock()
 
 
 def input_arrays(op: "Op", inputs: Sequence[TensorLike]) -> list[Any]:
@@ -34,26 +41,38 @@ def input_arrays(op: "Op", inputs: Sequence[TensorLike]) -> list[Any]:
     return arrays
 
 
-class all_or_nothing:
-    """If Ctrl-C comes while the gradients are being stored, take them all back, so that backward can run again."""
+def all_or_nothing(store: Callable[..., None], gradients: dict[Tensor, Any], last: "Node | None") -> None:
+    """Store the gradients, one thread at a time, and mark the node `last` as used up.
 
-    def __init__(self, tensors: Iterable[Tensor], output: Tensor) -> None:
-        self.before, self.node = [(x, x.grad) for x in tensors], output.node
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, error: Any, *_: Any) -> None:
-        if error:
-            for x, grad in self.before:
-                x.grad = grad
-            if self.node:
-                self.node.freed = False
+    If Ctrl-C comes meanwhile, take it all back, so that backward can run again.
+    """
+    before = []
+    try:
+        _storing.acquire()
+        before = [(x, x.grad) for x in gradients]
+        store(gradients)
+        if last:
+            last.freed = True
+        _storing.release()
+    except BaseException:
+        for x, grad in before:
+            x.grad = grad
+        if last:
+            last.freed = False
+        with contextlib.suppress(RuntimeError):  # the lock may not have been taken yet
+            _storing.release()
+        raise
 
 
 def output_tensor(op: "Op", y: Any) -> Tensor:
     if type(y) is np.ndarray or is_array(y):
         return Tensor.wrap(y)
+    if isinstance(y, Tensor) and y.requires_grad and mode.recording:
+        warn(
+            f"{type(op).__name__}.forward used a Tensor that isn't one of its inputs, so that Tensor gets no gradient "
+            "from it. Pass the Tensor as an input, and return its gradient from backward.",
+            GraphCutWarning,
+        )
     if isinstance(y, Tensor | np.generic | int | float):
         return Tensor.wrap(y.data if isinstance(y, Tensor) else np.asarray(y))
     raise TypeError(f"{type(op).__name__}.forward must return an array or a tuple of arrays, got {type(y).__name__}.")
@@ -62,7 +81,9 @@ def output_tensor(op: "Op", y: Any) -> Tensor:
 def run(op: "Op", method: str, arguments: Sequence[Any]) -> Any:
     """Call `op.forward` or `op.backward`, making sure that an error says which op it came from."""
     try:
-        return getattr(op, method)(*arguments)
+        if method == "backward" or type(op).__module__[:8] == "minirnn.":
+            return getattr(op, method)(*arguments)
+        return writes.watched_forward(op, arguments)
     except Exception as error:
         shapes = ", ".join(str(getattr(x, "shape", x)) for x in arguments)
         place = f"{type(op).__name__}.{method}, given {shapes}"
@@ -90,6 +111,23 @@ def first_gradient(where: str, y: Tensor, dy: TensorLike) -> Tensor:
         found, expected = f"{dy.shape} on {dy.device}", f"{y.shape} on {y.device}"
         raise ValueError(f"{where}: the gradient has shape {found}, but its output has {expected}.")
     return dy if dy.dtype == y.dtype else dy.astype(y.dtype)
+
+
+def explain_zeros(k: int, x: Tensor, outputs: Sequence[Tensor]) -> None:
+    """Say why `mr.grad` found no route from its outputs back to its input k."""
+    if not any(y.requires_grad for y in outputs):
+        cause = (
+            "The outputs have no graph: they are constant, or come from no_grad(), detach() or an mr.grad without "
+            "create_graph=True."
+        )
+    elif x.node is not None:
+        cause = (
+            f"It was made by {x.node.name}, and the outputs weren't computed from that result. Each y[:, t], y.T or "
+            "y.reshape(...) is a new Tensor: ask for the gradient of y itself, and index that."
+        )
+    else:
+        cause = "The outputs weren't computed from it, or only through detach(), .data or .numpy()."
+    warn(f"grad: the gradient of input {k} is all zeros. {cause} If you expect that, pass allow_unused=True.")
 
 
 def input_gradients(node: "Node", returned: tuple[Any, ...], as_tensors: bool = False) -> list[Any]:

@@ -9,6 +9,7 @@ from minirnn.tensor.checks import input_arrays, output_tensor
 from minirnn.tensor.checks import run as run
 from minirnn.tensor.mode import mode
 from minirnn.tensor.tensor import Tensor, TensorLike
+from minirnn.tensor.writes import fingerprints
 
 
 class Op:
@@ -87,11 +88,12 @@ class Node:
         for y in outputs:
             self.outputs.append(weakref.ref(y))  # weak, because each output points back here
             self.output_arrays.append(y.data)
+        self.fingerprints = fingerprints(arrays + self.output_arrays)  # to notice a write into them before backward
 
     def free(self) -> None:
         """Let go of every array, and of the graph behind this node."""
         self.freed = True
-        del self.op, self.settings, self.inputs, self.input_arrays, self.output_arrays, self.sources
+        del self.op, self.settings, self.inputs, self.input_arrays, self.output_arrays, self.sources, self.fingerprints
 
 
 def new_op(kind: type[Op], settings: dict[str, Any]) -> Op:

@@ -20,6 +20,7 @@ from minirnn.tensor.devices import Array
 from minirnn.tensor.mode import switched
 from minirnn.tensor.op import Node, Op, as_tuple, new_op
 from minirnn.tensor.tensor import Tensor, TensorLike, as_array
+from minirnn.tensor.warnings import called_by_minirnn
 
 
 def grad(
@@ -27,12 +28,15 @@ def grad(
     inputs: Tensor | Sequence[Tensor],
     grad_outputs: TensorLike = None,
     create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
 ) -> tuple[Tensor, ...]:
-    """Return the gradient with respect to each of `inputs`: zeros for one that `outputs` doesn't depend on.
+    """Return the gradient with respect to each of `inputs`.
 
     Unlike `backward`, this changes no `.grad` and leaves the graph in place. `grad_outputs` holds the
     loss's gradient with respect to each output, and may be left out for single numbers. With
     `create_graph=True` the results have a graph of their own, so they can be differentiated again.
+    An input that `outputs` doesn't depend on gets zeros, with a warning unless `allow_unused` is true.
     """
     one_output = isinstance(outputs, Tensor)
     outputs, inputs = as_tuple(outputs), as_tuple(inputs)
@@ -58,6 +62,9 @@ def grad(
             gradients[y] = gradients[y] + dy if y in gradients else dy
         wanted = set(inputs)
         backpropagate(_leading_to(wanted, history(outputs)), gradients, rerun if create_graph else run_backward, wanted)
+    for k, x in enumerate(inputs):
+        if x not in gradients and not allow_unused and not called_by_minirnn():
+            checks.explain_zeros(k, x, outputs)
     results = [gradients[x] if x in gradients else np.zeros_like(x.data) for x in inputs]
     return tuple(dx if isinstance(dx, Tensor) and dx.requires_grad else Tensor(dx) for dx in results)
 

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from minirnn.tensor.devices import Array, device_of, is_array, to_device
 from minirnn.tensor.mode import mode
 from minirnn.tensor.operators import Operators
+from minirnn.tensor.warnings import taken_by_numpy
 
 if TYPE_CHECKING:
     from minirnn.tensor.op import Node
@@ -114,7 +115,10 @@ class Tensor(Operators):
         return self.numpy().item()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        return np.asarray(self.numpy(), dtype)
+        array = np.asarray(self.numpy(), dtype)
+        if _holds_history(self) and array.dtype.kind not in "biu" and not (self.node and self.node.freed):
+            taken_by_numpy()  # warns that the gradient stops here
+        return array
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a computed Tensor has no place in the graph, so it comes out detached."""

@@ -18,6 +18,15 @@ def leaf(*shape):
 X = ones(2, 4, 3)
 
 CALLS = [
+    (lambda: mr.ops.einsum("ij,jk", ones(2, 3), ones(2, 3)), "axes named 'j' must have the same size"),
+    (lambda: mr.ops.einsum("ii", ones(1, 3)), "axes named 'i' must have the same size"),
+    (lambda: mr.ops.einsum("ij", ones(2)), "one letter for each axis"),
+    (lambda: mr.ops.einsum("i,j", ones(2)), "each of 1 operand"),
+    (lambda: mr.ops.einsum("i->ii", ones(2)), "must occur once there"),
+    (lambda: mr.ops.einsum("...i->i", ones(2, 2)), "needs '...' too"),
+    (lambda: np.einsum(leaf(2), [0]), "expected subscripts"),
+    (lambda: mr.ops.var(ones(1), ddof=1), "too few for ddof=1"),
+    (lambda: mr.ops.squeeze(ones(2, 1), 0), "only an axis of size 1"),
     (lambda: mr.Tensor("text"), "must hold real numbers"),
     (lambda: mr.Tensor(None), "must hold real numbers"),
     (lambda: mr.Tensor([1j]), "must hold real numbers"),

@@ -37,7 +37,7 @@ def test_importing_loads_nothing_heavy(pytestconfig):
     code = "import sys, minirnn; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=pytestconfig.rootpath, encoding="utf-8").split()
     assert "minirnn.layers" in loaded
-    assert not {"rich", "safetensors", "numba", "sympy", "cupy", "torch", "minirnn.train"} & set(loaded)
+    assert not {"rich", "safetensors", "llvmlite", "sympy", "cupy", "torch", "minirnn.train"} & set(loaded)
 
 
 def test_arrays_are_copied_in_and_out():
@@ -99,7 +99,7 @@ def test_grad_changes_nothing_and_gives_zeros_for_an_unused_input(device):
     hidden = x * 3
     y = hidden * hidden
     for _ in range(2):
-        dx, dhidden, dunused = mr.grad(y, [x, hidden, unused], [1.0, 10.0])
+        dx, dhidden, dunused = mr.grad(y, [x, hidden, unused], [1.0, 10.0], allow_unused=True)
         assert (values(dx), values(dhidden), values(dunused)) == ([18, 360], [6, 120], [[0]])
     assert (x.grad, dunused.dtype, dunused.device, dx.requires_grad) == (None, np.float32, device, False)
 
@@ -207,7 +207,7 @@ def into_a_buffer(self, dy):
         into_a_buffer,
         lambda self, dy: 2 * np.asarray(self.x) * dy,
         lambda self, dy: 2 * np.array([float(v) for v in self.x]) * dy,
-        lambda self, dy: 2 * np.einsum("i,i->i", self.x, dy),
+        lambda self, dy: 2 * np.prod(np.stack([self.x, dy]), axis=0),
     ],
 )
 def test_an_op_that_cannot_be_differentiated_twice_says_so(backward):

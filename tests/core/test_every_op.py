@@ -113,6 +113,24 @@ def reduction(function):
     return case
 
 
+def var(d):
+    shape, axis, keepdims, ddof = (d.size(2), d.size(2), 2), d.one_of(None, 0, -1, (0, 2)), d.flag(), d.size(0, 1)
+    return lambda x: ops.var(x, axis, keepdims, ddof), [d.normal(shape)]
+
+
+def einsum(d):
+    """Letters may repeat, stand alone or be broadcast, and the output may be left implicit."""
+    sizes, terms, arrays = {letter: d.size(1, 2) for letter in "ijK"}, [], []
+    for batch in d.one_of([()], [(2,), ()], [(1,), (2, 1), (2,)]):
+        term, own = d.draw(st.text("ijK", max_size=3)), {letter: d.one_of(n, n, 1) for letter, n in sizes.items()}
+        terms.append(f"{term}...")
+        arrays.append(d.normal([*map(own.get, term), *batch]))
+    kept = [letter for letter in d.draw(st.permutations("ijK")) if letter in "".join(terms) and d.flag()]
+    subscripts = ",".join(terms) + d.one_of("", f"->...{''.join(kept)}")
+    np.testing.assert_allclose(ops.einsum(subscripts, *arrays).numpy(), np.einsum(subscripts, *arrays), atol=1e-12)
+    return lambda *xs: ops.einsum(subscripts, *xs), arrays
+
+
 def softmax(d):
     shape = d.shape(1)
     axis, mask = d.axis(len(shape)), d.one_of(None, d.mask(shape), d.mask((1, *shape[1:])))
@@ -256,14 +274,19 @@ CASES = {
     "Convert": convert,
     "Cos": unary(np.cos),
     "CrossEntropy": cross_entropy,
+    "Cumsum": along_an_axis(ops.cumsum),
+    "Cumsum flat": unary(ops.cumsum),
     "Divide": binary(ops.divide, positive=[1]),
     "Dropout": dropout,
+    "Einsum": einsum,
     "Exp": unary(ops.exp),
     "Index": index,
     "LastStep": masked(ops.last_step),
     "Log": unary(ops.log, positive=True),
     "Log1p": unary(np.log1p, positive=True),
+    "LogAddExp": binary(ops.logaddexp),
     "LogSoftmax": along_an_axis(ops.log_softmax),
+    "LogSumExp": reduction(ops.logsumexp),
     "MaskOutputs": masked(ops.mask_outputs),
     "MaskedMean": masked(ops.masked_mean),
     "MatMul": matmul,
@@ -278,6 +301,8 @@ CASES = {
     "Power sqrt": unary(ops.sqrt, positive=True),
     "ReLU": unary(ops.relu),
     "Reshape": reshape,
+    "Reshape expand_dims": along_an_axis(ops.expand_dims),
+    "Reshape squeeze": unary(ops.squeeze),
     "ReverseTime": reverse_time,
     "ReverseValid": masked(ops.reverse_valid, holes=False),
     "Scan tanh": scan(ops.cells.RNN()),
@@ -288,8 +313,10 @@ CASES = {
     "Scan reset-before gru": scan(ops.cells.ResetBeforeGRU()),
     "ScatterAdd": scatter_add,
     "Sigmoid": unary(ops.sigmoid),
+    "SiLU": unary(ops.silu),
     "Sin": unary(np.sin),
     "Softmax": softmax,
+    "Softplus": unary(ops.softplus),
     "Split": split,
     "SquaredError": paired_loss(ops.squared_error),
     "Stack": stack,
@@ -299,6 +326,7 @@ CASES = {
     "Tanh": unary(ops.tanh),
     "Transpose": transpose,
     "Unstack": along_an_axis(ops.unstack),
+    "Var": var,
     "Where": where,
 }  # The first word is the op that the case must run.
 
@@ -357,7 +385,7 @@ def check(function, arrays, rng, device):
         xs = leaves(arrays[: len(weights)])
         return dot(mr.grad(outputs_of(function, xs), xs, arrays[len(weights) :]), weights)
 
-    for k, second in enumerate(mr.grad(as_graph, xs + dys, weights)):
+    for k, second in enumerate(mr.grad(as_graph, xs + dys, weights, allow_unused=True)):
         direction = rng.standard_normal(second.shape)
         expected = slope(weighted_gradient, [*arrays, *upstream], k, direction)
         np.testing.assert_allclose(dot([second], [direction]), expected, rtol=1e-6, atol=1e-7, err_msg="second order")
@@ -418,5 +446,5 @@ def test_the_harness_catches_a_mutated_input():
         def backward(self, dy):
             return np.stack([0 * dy, dy])
 
-    with pytest.raises(AssertionError, match="mutated"):
+    with pytest.raises(AssertionError, match="mutated"), pytest.warns(mr.MinirnnWarning, match="wrote into"):
         check(Scribble(), [np.array([1.0, 2.0])], np.random.default_rng(0), "cpu")

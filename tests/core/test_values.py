@@ -9,11 +9,11 @@ import minirnn as mr
 from minirnn import numpy_calls, ops
 
 close = functools.partial(np.testing.assert_allclose, rtol=1e-12, atol=1e-12)
-NAN = np.nan
+NAN, INF, LOG2 = np.nan, np.inf, np.log(2)
 
 ARGUMENTS = {
     **dict.fromkeys([np.add, np.subtract, np.multiply, np.divide, np.power, np.outer], lambda x: (x, x[::-1])),
-    **dict.fromkeys([np.maximum, np.minimum], lambda x: (x, x[::-1])),
+    **dict.fromkeys([np.maximum, np.minimum, np.logaddexp, np.append], lambda x: (x, x[::-1])),
     **dict.fromkeys([np.matmul, np.dot], lambda x: (x, x[0].T)),
     **dict.fromkeys([np.sum, np.mean, np.max, np.min, np.flip, np.expand_dims], lambda x: (x, -2)),
     **dict.fromkeys([np.concatenate, np.stack], lambda x: ([x, 2 * x], -1)),
@@ -23,26 +23,31 @@ ARGUMENTS = {
     np.reshape: lambda x: (x, (4, -1)),
     np.transpose: lambda x: (x, (1, 2, 0)),
     np.broadcast_to: lambda x: (x, (2, *x.shape)),
-    np.hstack: lambda x: ([x, x],),
+    **dict.fromkeys([np.hstack, np.vstack], lambda x: ([x, x],)),
+    **dict.fromkeys([np.repeat, np.tile, np.roll, np.pad], lambda x: (x, 2)),
+    np.einsum: lambda x: ("bij,bkj->bik", x, x),
+    np.take: lambda x: (x, [2, 0, 2], 1),
+    np.take_along_axis: lambda x: (x, np.argsort(x, 1), 1),
+    np.diag: lambda x: (x[0, 0],),
     np.split: lambda x: (x, 2, 2),
     np.squeeze: lambda x: (x[:1],),
 }
 
 
-@pytest.mark.parametrize("function", numpy_calls.OPS, ids=lambda function: function.__name__)
+@pytest.mark.parametrize("function", numpy_calls.OPS | numpy_calls.OPS_FOR_GRADIENTS, ids=lambda f: f.__name__)
 def test_numpy_functions_give_numpys_values_with_a_graph(function, device):
     array = np.random.default_rng(0).uniform(0.5, 1.5, (2, 3, 4))
     arguments = ARGUMENTS.get(function, lambda x: (x,))
     got, expected = function(*arguments(mr.Tensor(array, True, device=device))), function(*arguments(array))
     for y, value in zip(got, expected, strict=True) if isinstance(got, list) else [(got, expected)]:
         assert y.requires_grad
-        close(y.numpy(), value, strict=True)
+        close(y.numpy(), np.asarray(value), strict=True)
 
 
 def test_a_numpy_function_never_drops_a_gradient_silently():
     x, total = mr.Tensor([1.0, 2.0], True), np.zeros(2)
-    with pytest.raises(TypeError, match=r"np.cumsum has no backward"):
-        np.cumsum(x)
+    with pytest.raises(TypeError, match=r"np.cumprod has no backward"):
+        np.cumprod(x)
     with pytest.raises(TypeError, match="in place"):
         total += x
     assert (np.cumsum(x.detach()).tolist(), np.argsort(x).tolist(), np.allclose(x, [1, 2])) == ([1, 3], [0, 1], True)
@@ -81,10 +86,62 @@ def test_softmax_is_stable_and_masks_whole_rows(device):
     close(ops.log_softmax(x[0, :2]).numpy(), np.log([0.25, 0.75]))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("function", "x", "y", "dx"),
+    [
+        (ops.softplus, [-INF, -1e4, 0, 1e4, INF], [0, 0, LOG2, 1e4, INF], [0, 0, 0.5, 1, 1]),
+        (ops.silu, [-INF, -1e4, 0, 1e4, INF], [0, 0, 0, 1e4, INF], [0, 0, 0.5, 1, 1]),
+        (lambda x: ops.logaddexp(x, -INF), [-INF, -1e4, INF], [-INF, -1e4, INF], [0.5, 1, 1]),
+        (lambda x: ops.logaddexp(1e4, x), [-INF, 1e4], [1e4, 1e4 + LOG2], [0, 0.5]),
+        (ops.logsumexp, [-INF, 1e30, 1e30], 1e30, [0, 0.5, 0.5]),
+        (ops.logsumexp, [-INF, -INF], -INF, [0.5, 0.5]),
+        (ops.logsumexp, [-INF, 0, INF], INF, [0, 0, 1]),
+        (ops.var, [1e6 - 1, 1e6 + 1], 1, [-1, 1]),
+        (np.std, [3, 3], 0, [0, 0]),
+        (np.linalg.norm, [0, 0], 0, [0, 0]),
+    ],
+)
+def test_values_and_slopes_at_extremes(function, x, y, dx, dtype, device):
+    x = mr.Tensor(x, True, dtype=dtype, device=device)
+    result = function(x)
+    (first,) = mr.grad(result, x, [np.ones(result.shape)], create_graph=True)
+    np.testing.assert_allclose(result.numpy(), y, rtol=1e-6)
+    close(first.numpy(), dx)
+    close(mr.grad(result, x, [np.ones(result.shape)])[0].numpy(), dx)
+    assert np.isfinite(mr.grad(first[-1], x)[0].numpy()).all()
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [
+        ("ii", [(3, 3)]),
+        ("iji->ji", [(2, 3, 2)]),
+        ("ba, aC", [(2, 3), (3, 4)]),
+        ("...ij,...jk", [(5, 1, 2, 3), (4, 3, 2)]),
+        ("i...i,j->j...", [(2, 3, 2), (4,)]),
+        ("ij,ij,j,->i", [(2, 1), (1, 3), (3,), ()]),
+        ("ij,jk->ik", [(2, 0), (0, 3)]),
+        ("i,i->", [(1,), (0,)]),
+    ],
+)
+def test_einsum_follows_numpy(subscripts, shapes):
+    arrays = [np.random.default_rng(k).standard_normal(shape) for k, shape in enumerate(shapes)]
+    close(ops.einsum(subscripts, *arrays).numpy(), np.asarray(np.einsum(subscripts, *arrays)), strict=True)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_small_integers_do_not_wrap_around(dtype):
     x = np.array([1, 100] if dtype == "uint8" else [-128, 100], dtype)
-    for function in (ops.sigmoid, ops.softmax, ops.log_softmax, lambda z: ops.cross_entropy(z, 0)):
+    for function in (
+        ops.sigmoid,
+        ops.silu,
+        ops.logsumexp,
+        ops.var,
+        ops.softmax,
+        ops.log_softmax,
+        lambda z: ops.cross_entropy(z, 0),
+    ):
         close(function(x).numpy(), function(x.astype(float)).numpy())
 
 
