@@ -1,4 +1,4 @@
-"""Whatever a cell does, fusing gives the plain loop's result or refuses."""
+"""Whatever a cell does, fusing gives the plain loop's result, or refuses."""
 
 import itertools
 import random
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import minirnn as mr
+from minirnn.guards.warnings import MinirnnWarning
 from minirnn.ops import cells
 from tests.cells import RICH, Leaky, Zoneout, problem, results, run
 from tests.fuse.test_kernels import HOLES, compare
@@ -115,7 +116,6 @@ class DrawsForWholeRows(Zoneout):
     [
         (RICH["projected"], r"matrices of its own, \['projection'\]"),
         (RICH["matrix state"], r"gates that are not H wide, \['q', 'k', 'f'\].*not \(B, H\), \['m'\]"),
-        (RICH["layer norm"], "mean"),
         (DrawsForWholeRows(), r"drawn values that are not \(T, B, H\).*keep"),
     ],
 )
@@ -166,12 +166,17 @@ RARELY = {
 
 
 @pytest.mark.parametrize("name", ["attribute", *RARELY])
-def test_a_counter_or_a_random_branch_is_refused(name):
+def test_a_counter_or_a_random_branch_takes_the_plain_path_and_is_not_proved(name):
     happens = RARELY.get(name)
     cell = pointwise(lambda a: -a if happens() else a) if happens else Clock()
-    for attempt in (fused_results, mr.prove):
-        with pytest.raises(TypeError, match="keeps count or draws random numbers"):
-            attempt(cell)
+    reason = "changes a counter or draws random numbers"
+    t = problem(cell, np.random.default_rng(0), T=60 if name == "attribute" else 4)
+    with mr.fused(), pytest.warns(MinirnnWarning, match=f"{reason}.*plain path"):
+        fused = results(cell, t)
+    for a, b in zip(fused, results(cell, t), strict=True):
+        np.testing.assert_array_equal(a, b)
+    with pytest.raises(TypeError, match=f"can't be proved.*{reason}"):
+        mr.prove(cell)
 
 
 def load():

@@ -16,8 +16,12 @@ def compare(cell, t, **flags):
     with mr.fused():
         assert isinstance(run(cell, t, **flags)[-1].node.op, FusedScan)
         fused = results(cell, t, **flags)
+    assert_agree(fused, plain)
+
+
+def assert_agree(fused, plain):
     for a, b in zip(fused, plain, strict=True):
-        assert a.dtype == b.dtype
+        assert (a.dtype, a.shape) == (b.dtype, b.shape)
         size = np.abs(b[np.isfinite(b)]).max(initial=1)
         np.testing.assert_allclose(a, b, rtol=0, atol=TOLERANCE[str(b.dtype)] * size)
 
@@ -49,15 +53,32 @@ def test_saturation_infinity_and_nan_behave_as_in_numpy(name, value):
             compare(cell, t, return_sequences=True)
 
 
-def test_the_float32_activations_are_accurate_everywhere():
-    from minirnn.fuse import cpu
+class Activations(mr.Cell):
+    gates, states, has_u = ("a",), ("tanh", "sigmoid"), False
+
+    def forward(self, step, *states):
+        a = step.input()
+        return np.tanh(a), mr.sigmoid(a)
+
+
+@pytest.mark.parametrize("H", [1, 61])  # one number at a time, and vectors of every width
+def test_the_float32_activations_are_accurate_everywhere(H):
+    def activations(x):
+        x = np.array(x, np.float32).reshape(-1, 1, 1)
+        with mr.no_grad(), mr.fused():
+            _, tanh, sigmoid = mr.ops.scan(Activations(), x, None, np.ones((1, H), np.float32), None, None)
+        return tanh.numpy(), sigmoid.numpy()
 
     sizes = np.concatenate([np.geomspace(1e-30, 80, 3000), np.linspace(0, 12, 3000)]).astype(np.float32)
     x = np.concatenate([sizes, -sizes])
-    np.testing.assert_allclose([cpu.tanh32(a) for a in x], np.tanh(x.astype(float)), rtol=1e-6)
-    np.testing.assert_allclose([cpu.sigmoid32(a) for a in x], 1 / (1 + np.exp(-x.astype(float))), rtol=1e-6)
-    assert [cpu.sigmoid32(np.float32(a)) for a in (-np.inf, np.inf)] == [0, 1]
-    assert [cpu.tanh32(np.float32(a)) for a in (-np.inf, np.inf)] == [-1, 1]
+    exact = np.repeat(x[:, None].astype(float), H, axis=1)
+    tanh, sigmoid = activations(x)
+    np.testing.assert_allclose(tanh, np.tanh(exact), rtol=1e-6)
+    np.testing.assert_allclose(sigmoid, 1 / (1 + np.exp(-exact)), rtol=1e-6)
+    with np.errstate(all="ignore"):
+        tanh, sigmoid = activations([-np.inf, np.inf])
+    assert tanh.tolist() == [[-1] * H, [1] * H]
+    assert sigmoid.tolist() == [[0] * H, [1] * H]
 
 
 @pytest.mark.parametrize("T", [3, 4])

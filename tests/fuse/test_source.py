@@ -30,7 +30,6 @@ def _in_place(h):
     ("line", "message"),
     [
         (lambda h: h if h > 0 else -h, "np.where"),
-        (lambda h: h - h.mean(axis=1, keepdims=True), "mean"),
         (lambda h: np.cumsum(h, axis=1), "np.cumsum"),
         (lambda h: np.arctan(h), "np.arctan"),
         (lambda h: h[:, ::-1], "subscript"),
@@ -70,9 +69,9 @@ def test_a_forgotten_gradient_is_reported_as_on_the_plain_path():
         results(Mine(), problem(Mine(), np.random.default_rng(0)))
 
 
-def test_without_numba_the_error_gives_the_install_command():
+def test_without_llvmlite_the_error_gives_the_install_command():
     program = (
-        "import sys; sys.modules['numba'] = None; import minirnn as mr\n"
+        "import sys; sys.modules['llvmlite'] = None; import minirnn as mr\n"
         "assert not mr.fuse.available()\n"
         "with mr.fused(): mr.layers.RNN(1, 1)([[[1.0]]])"
     )

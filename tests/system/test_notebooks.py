@@ -20,8 +20,8 @@ PEERS = ["torch", "tensorflow", "keras", "jax", "cupy", "onnx", "h5py"]
 
 @pytest.mark.parametrize(
     ("path", "absent"),
-    [*[(path, [*PEERS, "numba"]) for path in NOTEBOOKS], *[(path, PEERS) for path in NOTEBOOKS[12:]]],
-    ids=lambda value: getattr(value, "stem", None) or ("plain" if "numba" in value else "with numba"),
+    [*[(path, [*PEERS, "llvmlite"]) for path in NOTEBOOKS], *[(path, PEERS) for path in NOTEBOOKS[12:]]],
+    ids=lambda value: getattr(value, "stem", None) or ("plain" if "llvmlite" in value else "with llvmlite"),
 )
 def test_notebook(path, absent):
     cells = run(path, first=BARE.format(absent=absent)).cells
