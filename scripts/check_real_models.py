@@ -1,9 +1,10 @@
-"""Load two trained models into minirnn layers, and check what they compute. Needs the peers extra.
+"""Load three trained models into minirnn layers, and check what they compute. Needs the peers extra.
 
     python scripts/check_real_models.py FOLDER
 
 FOLDER/g2p_en holds checkpoint20.npz, from Kyubyong Park and Jongseok Kim's g2p (Kyubyong/g2p), and vocab.json, with
 that program's lists "graphemes" and "phonemes". FOLDER/dtln holds model.h5, from Nils Westhausen's breizhn/DTLN.
+FOLDER/silero holds silero_vad_16k.safetensors, from the Silero Team's snakers4/silero-vad. It is optional.
 """
 
 import argparse
@@ -48,6 +49,21 @@ def difference_from_keras(path: Path, name: str, dtype: str) -> float:
     return float(np.abs(ours(x).numpy() - theirs(x).numpy()).max())
 
 
+def difference_from_torch(path: Path, dtype: str) -> float:
+    """PyTorch reads the file for itself too, and runs its LSTMCell one step at a time."""
+    torch = require("torch", "peers", "This check")
+    stored = require("safetensors.torch", "peers", "This check").load_file(path)
+    ours = mr.interop.from_torch(path, dtype=dtype)
+    cell = torch.nn.LSTMCell(ours.input_size, ours.hidden_size, dtype=getattr(torch, dtype))
+    cell.load_state_dict({name: stored[f"lstm_cell.{name}"] for name in cell.state_dict()})
+    x = np.random.default_rng(0).standard_normal((50, 4, ours.input_size)).astype(dtype)
+    state, theirs = None, []
+    for x_t in torch.from_numpy(x):
+        state = cell(x_t, state)
+        theirs.append(state[0].detach().numpy())
+    return float(np.abs(ours(x).numpy() - theirs).max())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -64,6 +80,13 @@ def main() -> None:
             difference = difference_from_keras(folder / "dtln" / "model.h5", name, dtype)
             print(f"DTLN: {name} differs from Keras by {difference:.1e} in {dtype} (at most {tolerance:.0e})")
             passed &= difference <= tolerance
+    if (silero := folder / "silero" / "silero_vad_16k.safetensors").is_file():
+        for dtype, tolerance in TOLERANCE.items():
+            difference = difference_from_torch(silero, dtype)
+            print(f"Silero VAD: differs from PyTorch by {difference:.1e} in {dtype} (at most {tolerance:.0e})")
+            passed &= difference <= tolerance
+    else:
+        print(f"Silero VAD: not checked, since {silero} is missing")
     raise SystemExit(0 if passed else "FAILED")
 
 

@@ -22,6 +22,8 @@ FUNCTIONS: list[tuple[Any, str, dict[str, Any]]] = [
     (ops.sigmoid, "Sigmoid", {}),
     (logistic, "Sigmoid", {}),
     (ops.relu, "ReLU", {}),
+    (ops.silu, "SiLU", {}),
+    (ops.softplus, "Softplus", {"threshold": 40}),  # above which it returns x. The default, 20, is 2e-9 off
     (ops.softmax, "Softmax", {"dim": -1}),
     (ops.log_softmax, "LogSoftmax", {"dim": -1}),
 ]

@@ -164,7 +164,7 @@ def test_a_sequential_gives_our_outputs(options, time_major, dtype):
     assert_same(model(padded, lengths=LENGTHS), module(torch.from_numpy(padded), lengths=LENGTHS))
 
 
-@pytest.mark.parametrize("function", [np.tanh, mr.sigmoid, ops.sigmoid, ops.relu, ops.softmax])
+@pytest.mark.parametrize("function", [np.tanh, mr.sigmoid, ops.sigmoid, ops.relu, ops.silu, ops.softplus, ops.softmax])
 def test_functions_and_padding_that_holds_nan(function):
     model = randomised(layers.Sequential(layers.Linear(I, 4), function), "float64")
     x = np.where((np.arange(T) < LENGTHS[:, None])[..., None], draw((B, T, I))[0], np.nan)
