@@ -36,6 +36,7 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         self.op, self.args, self.name, self.number, self.boolean = op, args, name, number, boolean
         self.float_type = float_type  # of an input, a NumPy constant or a conversion; the others' follows from these
         self.wide = wide or op == "input"  # for a constant: does it stand for H equal numbers?
+        self.is_vector = False  # for an input: is it the same in every row?
 
     __hash__ = object.__hash__  # `==` builds a comparison, so Values live in dicts and sets, never in `in list` tests
 
@@ -77,9 +78,10 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
         return spread if keepdims else RowNumbers(spread)
 
     @property
-    def shape(self) -> tuple[Any, Value]:
+    def shape(self) -> tuple[Any, ...]:
         """Only the number of units can be had, since a kernel sees one row."""
-        return _Rows(), Value("sum", np.ones_like(self)) if _is_wide(self) else as_value(1)
+        units = Value("sum", np.ones_like(self)) if is_wide(self) else as_value(1)
+        return (_BatchSize(), units) if _has_rows(self) else (units,)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -111,36 +113,57 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
             bounds = [*args[1:], *[kwargs.get(f"a_{end}", kwargs.get(end)) for end in ("min", "max")[len(args) - 1 :]]]
             return as_value(args[0]).clip(*bounds)
         if function in (np.zeros_like, np.ones_like):
-            return Value("constant", number=float(function is np.ones_like), wide=_is_wide(args[0]))
+            return Value("constant", number=float(function is np.ones_like), wide=is_wide(args[0]))
         if function in (np.sum, np.mean, np.var, np.std):
             return getattr(args[0], function.__name__)(*args[1:], **kwargs)
         raise TypeError(f"it calls np.{function.__name__}")
 
 
-class RowNumbers:
+class _Unusable(np.lib.mixins.NDArrayOperatorsMixin):
+    """Any arithmetic, comparison or branch on one of these raises TypeError(`why`)."""
+
+    why = ""
+
+    def refuse(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(self.why)
+
+    __array_ufunc__ = __array_function__ = __bool__ = __index__ = __float__ = __hash__ = refuse
+
+
+class RowNumbers(_Unusable):
     """A sum without keepdims, which is (B,). It is of use only once `[:, None]` has made it a column."""
+
+    why = "it uses a sum that is (B,), where it needs a column; pass keepdims=True"
 
     def __init__(self, column: Value) -> None:
         self.column = column
 
     def __getitem__(self, key: Any) -> Value:
         if key not in ((slice(None), None), (Ellipsis, None)):
-            raise TypeError("it indexes a sum; pass keepdims=True")
+            self.refuse()
         return self.column
 
 
-class _Rows:
-    """Stands for the batch size, which nothing can be computed from."""
+class _BatchSize(_Unusable):
+    why = "it uses the size of the batch, and a kernel sees only one row"
 
 
 def _over_units(op: str, x: Value, axis: int | None, keepdims: bool) -> Any:
-    if axis not in (1, -1):
+    if not _has_rows(x):
+        raise TypeError(f"it takes the {op} of a vector of weights")
+    if axis not in (1, -1, (1,), (-1,)):
         raise TypeError(f"it takes a {op} with axis={axis}, which mixes the rows of the batch")
-    column = Value(op, as_number(x)) if _is_wide(x) else as_number(x)
+    column = Value(op, as_number(x)) if is_wide(x) else as_number(x)
     return column if keepdims else RowNumbers(column)
 
 
-def _is_wide(x: Value) -> bool:
+def _has_rows(x: Value) -> bool:
+    """False for what is made from the cell's vectors alone, which is (H,)."""
+    leaves = [value for value in topological_order([x]) if value.op == "input" or value.wide]
+    return not all(value.is_vector for value in leaves)
+
+
+def is_wide(x: Value) -> bool:
     """Does `x` have a number for each unit, or only one for the row, as a sum has?"""
     sums = {value for value in topological_order([x]) if value.op in REDUCTIONS}
     return any(value.wide for value in topological_order([x], sums))
@@ -170,8 +193,8 @@ def apply(op: str, *args: Any) -> Value:
 def as_value(x: Any) -> Value:
     if isinstance(x, Value):
         return x
-    if isinstance(x, RowNumbers):
-        raise TypeError("it uses a sum that is (B,), where it needs a column; pass keepdims=True")
+    if isinstance(x, _Unusable):
+        x.refuse()
     if isinstance(x, numbers.Real | np.bool_) or (isinstance(x, np.ndarray) and x.ndim == 0):
         is_float = isinstance(x, np.generic | np.ndarray) and x.dtype.kind == "f"
         return Value("constant", number=float(x), float_type=np.asarray(x).dtype if is_float else None)

@@ -65,18 +65,18 @@ def compiled(module: Any, name: str, arguments: int) -> Any:
 
 
 def _stored(key: str) -> bytes | None:
-    """A damaged file would crash the process, so each begins with a hash of the rest."""
+    """A damaged file would crash the process, so each begins with a hash of its name and the rest."""
     try:
         data = (folder() / f"{key}.kernel").read_bytes()
     except (OSError, RuntimeError):
         return None
-    return data[_DIGEST:] if hashlib.sha256(data[_DIGEST:]).digest() == data[:_DIGEST] else None
+    return data[_DIGEST:] if hashlib.sha256(key.encode() + data[_DIGEST:]).digest() == data[:_DIGEST] else None
 
 
 def _store(key: str, code: bytes) -> bytes:
     with contextlib.suppress(OSError, RuntimeError):  # with nowhere to write, the next process compiles again
         folder().mkdir(0o700, parents=True, exist_ok=True)
-        write_atomically(folder() / f"{key}.kernel", hashlib.sha256(code).digest() + code)
+        write_atomically(folder() / f"{key}.kernel", hashlib.sha256(key.encode() + code).digest() + code)
         files = list(folder().glob("*.kernel"))
         if len(files) > MOST_FILES:
             for path in sorted(files, key=lambda path: path.stat().st_mtime)[: -MOST_FILES // 2]:

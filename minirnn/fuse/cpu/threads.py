@@ -6,9 +6,10 @@ exceeds what the user set, with OMP_NUM_THREADS or with threadpoolctl.
 
 import functools
 import os
+import queue
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,32 @@ import threadpoolctl
 
 
 class _Workers:
+    """Threads that wait for work. Unlike concurrent.futures' pool, they still take it once the main thread has ended."""
+
     def __init__(self) -> None:
-        self.pool = ThreadPoolExecutor(256, "minirnn")  # it starts a thread only when none is idle
+        self.inboxes: list[queue.SimpleQueue[tuple[Callable[[], None], Future[None]]]] = []
         self.turn = threading.Lock()  # two callers at once would be twice the threads
         self.allowed: list[int] = []  # the BLAS libraries' own settings, while they are held to one thread
+
+    def submit(self, k: int, work: Callable[[], None]) -> Future[None]:
+        """Give `work` to thread k."""
+        while len(self.inboxes) <= k:
+            inbox: Any = queue.SimpleQueue()
+            threading.Thread(target=_serve, args=[inbox], name="minirnn", daemon=True).start()
+            self.inboxes.append(inbox)
+        result: Future[None] = Future()
+        self.inboxes[k].put((work, result))
+        return result
+
+
+def _serve(inbox: Any) -> None:
+    while True:
+        work, result = inbox.get()
+        try:
+            result.set_result(work())
+        except BaseException as error:
+            result.set_exception(error)
+        del work, result  # or their arrays would stay until the next job
 
 
 _workers = _Workers()
@@ -50,7 +73,7 @@ def run(jobs: Sequence[Iterator[None]]) -> None:
             for library in _libraries():
                 library.set_num_threads(1)
             for k in range(1, threads):
-                futures.append(workers.pool.submit(_finish, jobs[k::threads], stop, np.geterr()))
+                futures.append(workers.submit(k - 1, functools.partial(_finish, jobs[k::threads], stop, np.geterr())))
             _finish(jobs[::threads], stop, np.geterr())
             for future in futures:
                 future.result()
