@@ -7,6 +7,7 @@ import numpy as np
 
 from minirnn.ops import arithmetic, contraction, elementwise, log_space, reductions, shapes
 from minirnn.tensor import Tensor
+from minirnn.tensor.devices import is_array
 
 
 def _reshaped(function: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -23,7 +24,7 @@ def _gathered(function: Callable[..., Any]) -> Callable[..., Tensor]:
     """Adapt a function that only copies entries or adds zeros: number the entries from 1, and see where they land."""
 
     def gather(a: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        args = tuple(x.numpy() if isinstance(x, Tensor) else x for x in args)
+        args = tuple(Tensor(x).numpy() if isinstance(x, Tensor) or is_array(x) else x for x in args)
         positions = function(np.arange(1, a.size + 1).reshape(a.shape), *args, **kwargs)
         return shapes.concatenate([Tensor(0, dtype=a.dtype, device=a.device), a], axis=None)[positions]
 

@@ -1,11 +1,13 @@
 """What the engine checks and converts around an op's own code. Skip this file on a first reading."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray  # looking up np.ndarray is slow enough to show in a small op
 
 from minirnn.tensor import writes
 from minirnn.tensor.devices import array_module, device_of, is_array, to_device
@@ -23,7 +25,7 @@ def input_arrays(op: "Op", inputs: Sequence[TensorLike]) -> list[Any]:
     """Return what forward works on: arrays on one device, Python numbers and None."""
     arrays: list[Any] = []
     for x in inputs:
-        if isinstance(x, Tensor) and type(x.data) is np.ndarray:
+        if isinstance(x, Tensor) and type(x.data) is ndarray:
             arrays.append(x.data)
         elif x is None or type(x) in (float, int):
             arrays.append(x)
@@ -65,8 +67,10 @@ def all_or_nothing(store: Callable[..., None], gradients: dict[Tensor, Any], las
 
 
 def output_tensor(op: "Op", y: Any) -> Tensor:
-    if type(y) is np.ndarray or is_array(y):
-        return Tensor.wrap(y)
+    if type(y) is ndarray or is_array(y):
+        tensor = object.__new__(Tensor)  # Tensor.wrap(y), without the cost of a call in every op
+        tensor.data = y
+        return tensor
     if isinstance(y, Tensor) and y.requires_grad and mode.recording:
         warn(
             f"{type(op).__name__}.forward used a Tensor that isn't one of its inputs, so that Tensor gets no gradient "
@@ -81,7 +85,7 @@ def output_tensor(op: "Op", y: Any) -> Tensor:
 def run(op: "Op", method: str, arguments: Sequence[Any]) -> Any:
     """Call `op.forward` or `op.backward`, making sure that an error says which op it came from."""
     try:
-        if method == "backward" or type(op).__module__[:8] == "minirnn.":
+        if method == "backward" or _is_built_in(type(op)):
             return getattr(op, method)(*arguments)
         return writes.watched_forward(op, arguments)
     except Exception as error:
@@ -94,6 +98,11 @@ def run(op: "Op", method: str, arguments: Sequence[Any]) -> Any:
             raise ValueError(message) from error
         error.add_note(f"This happened in {place}.")
         raise
+
+
+@functools.lru_cache(maxsize=256)
+def _is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("minirnn.")
 
 
 def first_gradient(where: str, y: Tensor, dy: TensorLike) -> Tensor:

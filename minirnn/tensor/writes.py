@@ -8,7 +8,7 @@ after backward. So each node keeps a fingerprint of them.
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+from numpy import ndarray
 
 from minirnn.tensor.warnings import warn
 
@@ -22,7 +22,7 @@ def fingerprints(arrays: Sequence[Any]) -> list[bytes]:
     """All of a small array, and evenly spaced entries of a large one. Reading from a GPU would stall it."""
     found = []
     for x in arrays:
-        if type(x) is np.ndarray:
+        if type(x) is ndarray:
             found.append(x.tobytes() if x.size <= WHOLE else x.flat[:: x.size // SAMPLES + 1].tobytes())
     return found
 
@@ -37,7 +37,7 @@ def check_node(node: "Node") -> None:
 
 def watched_forward(op: "Op", arrays: Sequence[Any]) -> Any:
     """Run the forward of a user's op, which might write into its inputs."""
-    before = [(x, x.tobytes()) for x in arrays if type(x) is np.ndarray]
+    before = [(x, x.tobytes()) for x in arrays if type(x) is ndarray]
     result = op.forward(*arrays)
     if any(x.tobytes() != contents for x, contents in before):
         warn(

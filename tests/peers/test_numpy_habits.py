@@ -1,4 +1,4 @@
-"""Tensors go through NumPy's functions, containers and index types. Each has PyTorch's gradient, or the user is told."""
+"""NumPy's functions, containers and index types, on Tensors. Each has PyTorch's gradient, or the user is told."""
 
 import array
 import collections
@@ -40,7 +40,9 @@ KEPT = {
     "clip": (lambda x, y, k: np.clip(x, 0.8, 1.2), lambda x, y, k: x.clamp(0.8, 1.2)),
     "dot": (lambda x, y, k: np.dot(x, y.T), lambda x, y, k: x @ y.T),
     "outer": (lambda x, y, k: np.outer(x, y[0]), lambda x, y, k: torch.outer(x.ravel(), y[0])),
-    "einsum": (lambda x, y, k: np.einsum("i...,j...,ik", x, y, x), lambda x, y, k: torch.einsum("i...,j...,ik", x, y, x)),
+    "einsum": (
+        lambda x, y, k: np.einsum("i...,j...,ik", x, y, x), lambda x, y, k: torch.einsum("i...,j...,ik", x, y, x)
+    ),
     "reshape": (lambda x, y, k: np.reshape(x, -1, order="F"), lambda x, y, k: x.T.ravel()),
     "transpose": (lambda x, y, k: np.transpose(x, axes=(1, 0)), lambda x, y, k: x.T),
     "swapaxes": (lambda x, y, k: np.swapaxes(x, 0, k), lambda x, y, k: x.swapaxes(0, k)),
@@ -57,7 +59,9 @@ KEPT = {
     "tile": (lambda x, y, k: np.tile(x, (2, 3)), lambda x, y, k: x.tile(2, 3)),
     "roll": (lambda x, y, k: np.roll(x, 1, k), lambda x, y, k: x.roll(1, k)),
     "take": (lambda x, y, k: np.take(x, [1, 1, 0]), lambda x, y, k: x.ravel()[[1, 1, 0]]),
-    "take_along_axis": (lambda x, y, k: np.take_along_axis(x, np.argsort(y, k), k), lambda x, y, k: x.gather(k, y.argsort(k))),
+    "take_along_axis": (
+        lambda x, y, k: np.take_along_axis(x, np.argsort(y, k), k), lambda x, y, k: x.gather(k, y.argsort(k))
+    ),
     "logsumexp": (lambda x, y, k: mr.ops.logsumexp(500 * x, k), lambda x, y, k: (500 * x).logsumexp(k)),
     "softplus": (lambda x, y, k: mr.ops.softplus(x - y), lambda x, y, k: F.softplus(x - y)),
     "silu": (lambda x, y, k: mr.ops.silu(x - y), lambda x, y, k: F.silu(x - y)),
