@@ -83,9 +83,9 @@ def _pad(array: Tensor, pad_width: Any, mode: str = "constant") -> Tensor:
     return _gathered(np.pad)(array, pad_width, mode)
 
 
-def _diff(a: Tensor, *, axis: int = -1) -> Tensor:
-    a = np.moveaxis(a, axis, 0)  # type: ignore[call-overload]
-    return np.moveaxis(a[1:] - a[:-1], 0, axis)  # type: ignore[call-overload]
+def _diff(a: Any, *, axis: int = -1) -> Tensor:
+    a = np.moveaxis(a, axis, 0)
+    return np.moveaxis(a[1:] - a[:-1], 0, axis)
 
 
 def _root(x: Tensor) -> Tensor:

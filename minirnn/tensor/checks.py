@@ -85,7 +85,7 @@ def output_tensor(op: "Op", y: Any) -> Tensor:
 def run(op: "Op", method: str, arguments: Sequence[Any]) -> Any:
     """Call `op.forward` or `op.backward`, making sure that an error says which op it came from."""
     try:
-        if method == "backward" or _is_built_in(type(op)):
+        if method == "backward" or _is_built_in(type(op)):  # type: ignore[arg-type]
             return getattr(op, method)(*arguments)
         return writes.watched_forward(op, arguments)
     except Exception as error:
