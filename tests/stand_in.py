@@ -19,7 +19,7 @@ import types
 
 import numpy as np
 
-from tests.stand_in_kernel import raw_kernel
+from tests import stand_in_kernel
 
 MISSING = {
     "block", "errstate", "frompyfunc", "geomspace", "geterr", "insert", "matvec", "nanpercentile", "nanquantile",
@@ -40,6 +40,7 @@ ATOMIC = {np.dtype(name) for name in ("int32", "uint32", "uint64", "float16", "f
 class Log:
     synchronisations: int = 0
     uploads: int = 0
+    launches: list = dataclasses.field(default_factory=list)  # each kernel's name
     calls: set = dataclasses.field(default_factory=set)  # (path in cupy, number of positional arguments, keywords)
 
 
@@ -204,11 +205,10 @@ class CUDARuntimeError(RuntimeError):
 
 
 def _raw_kernel(source, name):
-    kernel = raw_kernel(source, name)
-
-    def launch(*arguments):
+    def launch(grid, block, arguments):
         log.calls.add(("RawKernel", 2, ()))
-        kernel(*arguments)
+        log.launches.append(name)
+        stand_in_kernel.run(stand_in_kernel.Launch(source, name, grid, block, arguments))
 
     return launch
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from minirnn.fuse import generate
+from minirnn.fuse.gpu import cuda, persistent_source
 from minirnn.fuse.plan import plan
 from minirnn.fuse.scan import FusedScan
 from minirnn.ops.backend import Backend
@@ -25,13 +26,16 @@ __all__ = ["available", "fused", "source"]
 
 
 @contextmanager
-def fused() -> Iterator[None]:
+def fused(*, persistent: bool = False) -> Iterator[None]:
     """Recurrent ops that start inside this block run as compiled kernels, and so do their backward passes.
 
     The first use of a cell compiles it, which takes about a second. The CPU needs the extra `fast`.
     A cell with matrices of its own, or with a gate or state that is not H wide, is refused.
+
+    With `persistent`, a narrow layer on the GPU takes all its steps in one launch each way. That kernel has not
+    yet run on a real GPU. The CPU ignores the setting.
     """
-    with observing(_Fuser()):
+    with observing(_Fuser(persistent)):
         yield
 
 
@@ -46,17 +50,28 @@ def available(device: str = "cpu") -> bool:
     return True
 
 
-def source(cell: Cell | type[Cell], device: str = "cpu", *, masked: bool = False) -> str:
-    """Return the kernels of one step of `cell`: as Python on "cpu", and C++ on "cuda". Nothing is compiled."""
+def source(cell: Cell | type[Cell], device: str = "cpu", *, masked: bool = False, persistent: bool = False) -> str:
+    """Return the kernels of one step of `cell`: as Python on "cpu", and C++ on "cuda". Nothing is compiled.
+
+    With `persistent`, return the two kernels for "cuda" that hold the whole loop over time.
+    """
     cell = cell() if isinstance(cell, type) else cell
     check_cell(cell)
     if device not in ("cpu", "cuda"):
         raise ValueError(f"source: device must be 'cpu' or 'cuda', got {device!r}.")
+    if persistent and device != "cuda":
+        raise ValueError(f"source: a persistent kernel is for the GPU, and device is {device!r}. Pass device='cuda'.")
     drawn, output = checked_sample(cell, "fused"), CellShapes(cell, SAMPLE_UNITS).output
     options = StepOptions(bias=True, masked=masked, outputs=(output,), drawn=drawn)
-    return generate.listing(plan(cell, options), device)
+    program = plan(cell, options)
+    if persistent:
+        return cuda.whole_source(persistent_source.source(program), "float32")
+    return generate.listing(program, device)
 
 
 class _Fuser(Observer):
+    def __init__(self, persistent: bool) -> None:
+        self.persistent = persistent
+
     def backend(self, scan: Backend) -> FusedScan:
-        return FusedScan(scan)
+        return FusedScan(scan, self.persistent)

@@ -1,4 +1,4 @@
-"""Writing a kernel out as source: Python for Numba, or C++ for CUDA. Both have the same lines for one entry."""
+"""Writing a kernel out as source: Python to read, or C++ for CUDA. Both have the same lines for one entry."""
 
 import keyword
 import math
@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from minirnn.fuse.plan import Kernel, Place, Program, Reduce
+from minirnn.fuse.plan import Buffer, Kernel, Place, Program, Reduce
 from minirnn.symbolic.values import ARITHMETIC, Value, topological_order
 
 OPERATORS = {
@@ -44,22 +44,37 @@ def python(kernel: Kernel) -> str:
 
 
 def cuda(kernel: Kernel) -> str:
-    def at(place: Place) -> str:
-        step = _step(place)
-        row = {"0": "row", "t": "(t * B + row)"}.get(step, f"(({step}) * B + row)")
-        if _is_mask(place):
-            return f"mask[{row}]"
-        block = str(place.block) if place.buffer.weight else f"({row} * {place.buffer.blocks} + {place.block})"
-        return f"{place.buffer.name}[{row if place.buffer.blocks == 1 and not place.buffer.weight else block} * H + j]"
-
-    pointers = ", ".join(f"{'bool' if buffer.name == 'mask' else 'real'}* {buffer.name}" for buffer in kernel.buffers)
+    pointers = ", ".join(cuda_pointers(kernel.buffers))
     header = [
         f'extern "C" __global__ void {kernel.name}({pointers}, long long B, long long H, long long t) {{',
         "    long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x, row = thread / H, j = thread % H;",
         "    if (row >= B) return;",
     ]
-    lines = _lines(kernel, at, "auto {name} = {code}", "{name}_", "(!{})")  # the _ keeps clear of C++'s own words
-    return "\n".join(header + [f"    {line};" for line in lines]) + "\n}\n"
+    return "\n".join(header + [f"    {line}" for line in cuda_lines(kernel)]) + "\n}\n"
+
+
+def cuda_pointers(buffers: list[Buffer]) -> list[str]:
+    return [f"{'bool' if buffer.name == 'mask' else 'real'}* {buffer.name}" for buffer in buffers]
+
+
+def cuda_lines(kernel: Kernel) -> list[str]:
+    """The statements for unit j of one row at step t. The _ after each name keeps it clear of C++'s own words."""
+    return [f"{line};" for line in _lines(kernel, cuda_entry, "auto {name} = {code}", "{name}_", "(!{})")]
+
+
+def cuda_entry(place: Place, unit: str = "j") -> str:
+    """One entry of a buffer, which C++ sees as a flat array."""
+    buffer, step = place.buffer, _step(place)
+    row = {"0": "row", "t": "(t * B + row)"}.get(step, f"(({step}) * B + row)")
+    if _is_mask(place):
+        return f"mask[{row}]"
+    if buffer.weight:
+        block = str(place.block)
+    elif buffer.blocks == 1:
+        block = row
+    else:
+        block = f"({row} * {buffer.blocks} + {place.block})"
+    return f"{buffer.name}[{block} * H + {unit}]"
 
 
 def listing(program: Program, device: str) -> str:

@@ -19,7 +19,7 @@ from minirnn.tensor.mode import mode
 class FusedScan(Backend):
     """Takes the place of the scan `plain`. The program is fixed before forward, so later settings don't matter."""
 
-    def __init__(self, plain: Backend) -> None:
+    def __init__(self, plain: Backend, persistent: bool = False) -> None:
         self.cell, self.shapes, self.time_major, self.outputs = (
             plain.cell,
             plain.shapes,
@@ -27,7 +27,7 @@ class FusedScan(Backend):
             plain.outputs,
         )
         self.training, self.drawn, self.cell_as_called = plain.training, plain.drawn, plain.cell_as_called
-        self.plain = plain
+        self.plain, self.persistent = plain, persistent
         self.program: Any = None
         self.run: Any = None  # a CpuScan or a GpuScan, with all that forward leaves for backward
 
@@ -58,8 +58,10 @@ class FusedScan(Backend):
 
     def forward(self, *arrays: Array) -> tuple[Array, ...]:
         given = self.unpack(arrays)
-        kind = _cpu_scan() if device_of(given.w) == "cpu" else GpuScan
-        self.run = kind(self.program, given, self.drawn, self.shapes.H)
+        if device_of(given.w) == "cpu":
+            self.run = _cpu_scan()(self.program, given, self.drawn, self.shapes.H)
+        else:
+            self.run = GpuScan(self.program, given, self.drawn, self.shapes.H, self.persistent)
         sequences, final = self.run.forward(self.outputs)
         return *map(self.swap, sequences), *final
 

@@ -12,12 +12,9 @@ import numpy as np
 import pytest
 
 import minirnn as mr
-from minirnn.fuse import generate
 from minirnn.fuse.gpu import cuda
-from minirnn.fuse.plan import Kernel, plan
-from minirnn.symbolic.recording import StepOptions
 from tests import stand_in
-from tests.cells import ALL
+from tests.fuse.test_persistent import programs, sources
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the peers extra installs CuPy on Linux only")
 ROOT = Path(__file__).parents[2]
@@ -95,9 +92,8 @@ def test_cupys_own_compiler_takes_every_kernel(dtype):
         nvrtc.getVersion()
     except Exception:
         pytest.skip("needs the CUDA toolkit's NVRTC")
-    for cell in ALL.values():
-        program = plan(cell, StepOptions(True, True, True, True))
-        kernels = [step for step in (*program.forward, *program.backward) if isinstance(step, Kernel)]
-        source = cuda.whole_source("".join(map(generate.cuda, kernels)), dtype)
-        binary, _ = compiler._NVRTCProgram(source, method="cubin").compile(("-arch=sm_80",))
-        assert all(kernel.name.encode() in binary for kernel in kernels)
+    for program in programs(dtype):
+        for source, names in sources(program):
+            whole = cuda.whole_source(source, dtype)
+            binary, _ = compiler._NVRTCProgram(whole, method="cubin").compile(("-arch=sm_80",))
+            assert all(f".text.{name}".encode() in binary for name in names)

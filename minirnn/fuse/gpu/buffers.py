@@ -1,6 +1,6 @@
 """The memory that a program runs on."""
 
-from minirnn.fuse.plan import Buffer, Place
+from minirnn.fuse.plan import Buffer, Multiply, Place
 from minirnn.tensor import Array, array_module
 
 
@@ -32,6 +32,11 @@ class Buffers:
         """The `width` columns that start at `place`, for every step."""
         start = place.block * self.H
         return self.array(place.buffer)[:, :, start : start + width]
+
+    def part_of(self, u: Array, product: Multiply, *, transposed: bool) -> Array:
+        """The columns of u that `product` needs, as a contiguous matrix."""
+        part = u[:, product.columns(self.H)]
+        return self.xp.ascontiguousarray(part.T if transposed else part)
 
     def steps(self, buffer: Buffer) -> int:
         return {"T": self.T, "T + 1": self.T + 1, "2": 2, "1": 1}[buffer.steps]

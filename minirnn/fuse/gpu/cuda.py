@@ -1,4 +1,4 @@
-"""Compiling a kernel with CuPy. One thread computes one unit of one row."""
+"""Compiling a kernel with CuPy."""
 
 import functools
 from collections.abc import Callable
@@ -12,8 +12,11 @@ THREADS = 256
 
 
 def compile_kernel(source: str, name: str, dtype: str, cupy: Any) -> Callable[..., Any]:
-    """Return a function from the C-contiguous buffers, B and H to the kernel as a function of t."""
-    kernel = _raw_kernel(whole_source(source, dtype), name, cupy)
+    """Return a function from the C-contiguous buffers, B and H to the kernel as a function of t.
+
+    One thread computes one unit of one row.
+    """
+    kernel = raw_kernel(source, name, dtype, cupy)
 
     def launch(arrays: list[Any], B: int, H: int, t: int) -> None:
         if B:
@@ -27,5 +30,5 @@ def whole_source(source: str, dtype: str) -> str:
 
 
 @functools.lru_cache(maxsize=256)
-def _raw_kernel(source: str, name: str, cupy: Any) -> Any:
-    return cupy.RawKernel(source, name)
+def raw_kernel(source: str, name: str, dtype: str, cupy: Any) -> Any:
+    return cupy.RawKernel(whole_source(source, dtype), name)

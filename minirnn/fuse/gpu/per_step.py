@@ -1,7 +1,7 @@
-"""Running a program from Python, with one call for each kernel and each product of each step."""
+"""Running a program from Python, with one call for each kernel, product and sum of each step."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from minirnn.fuse import generate
 from minirnn.fuse.gpu import cuda
 from minirnn.fuse.gpu.buffers import Buffers
-from minirnn.fuse.plan import Kernel, Reduce, Stage
+from minirnn.fuse.plan import Kernel, Program, Reduce, Stage
 from minirnn.tensor import Array
 
 
-def run(stages: Sequence[Stage], buffers: Buffers, u: Array, *, backward: bool) -> None:
-    """Run `stages` at every step: from the first step to the last, or `backward` from the last, with uᵀ."""
+def run(program: Program, buffers: Buffers, u: Array, *, backward: bool) -> None:
+    """Run the stages at every step: from the first step to the last, or `backward` from the last, with uᵀ."""
+    stages = program.backward if backward else program.forward
     calls = [_bind(stage, buffers, u, backward) for stage in stages]
     for t in reversed(range(buffers.T)) if backward else range(buffers.T):
         for call in calls:
@@ -32,8 +33,7 @@ def _bind(stage: Stage, buffers: Buffers, u: Array, backward: bool) -> Callable[
         reduce = terms.mean if stage.mean else terms.sum
         return lambda t: np.copyto(totals, reduce(axis=2, keepdims=True))
 
-    u = u[:, stage.columns(buffers.H)]
-    u = buffers.xp.ascontiguousarray(u.T if backward else u)
+    u = buffers.part_of(u, stage, transposed=backward)
     source, target = buffers.view(stage.source, u.shape[0]), buffers.view(stage.target, u.shape[1])
     dot, sources, targets = buffers.xp.dot, len(source), len(target)  # a short buffer is used again and again
     return lambda t: dot(source[t % sources], u, target[t % targets])

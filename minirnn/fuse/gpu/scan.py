@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from minirnn.fuse.gpu import per_step
+from minirnn.fuse.gpu import per_step, persistent
 from minirnn.fuse.gpu.buffers import Buffers
 from minirnn.fuse.plan import Program
 from minirnn.ops.backend import Inputs
@@ -12,9 +12,11 @@ from minirnn.tensor import Array
 
 
 class GpuScan:
-    def __init__(self, program: Program, given: Inputs, drawn: Mapping[str, Array], H: int) -> None:
+    def __init__(self, program: Program, given: Inputs, drawn: Mapping[str, Array], H: int, may_persist: bool) -> None:
         self.program, self.given = program, given
         T, B, _ = given.x.shape
+        narrow = persistent.suits(B, given.w.shape[1], 0 if given.u is None else given.u.nbytes)
+        self.run_loop = persistent.run if may_persist and narrow else per_step.run
         self.x = _rows(given.x, given.mask)  # padding may hold NaN, and even 0 * NaN is NaN
         named = {"xw": self.x @ given.w, "b": given.b, "e": given.e, "mask": given.mask, "dropout": given.dropout}
         if given.vectors:
@@ -29,7 +31,7 @@ class GpuScan:
         states = [buffers.array(buffer) for buffer in self.program.states]
         for history, initial in zip(states, self.given.state, strict=True):
             history[0] = initial
-        per_step.run(self.program.forward, buffers, self.given.u, backward=False)
+        self.run_loop(self.program, buffers, self.given.u, backward=False)
         del buffers.arrays["xw"]  # the largest buffer, and backward doesn't need it
         return [states[k][1:] for k in outputs], [s[buffers.T % len(s)].copy() for s in states]
 
@@ -67,7 +69,7 @@ class GpuScan:
             buffers.arrays["dvectors"] = kept.xp.zeros((kept.B, len(self.given.vectors), kept.H), kept.dtype)
         for buffer, d in zip(program.dstates, dfinal, strict=True):
             buffers.array(buffer)[kept.T % 2] = d
-        per_step.run(program.backward, buffers, self.given.u, backward=True)
+        self.run_loop(program, buffers, self.given.u, backward=True)
         for name in named:
             del buffers.arrays[name]
         return buffers
