@@ -70,6 +70,15 @@ def test_the_limit_is_respected_and_put_back(threads, blas, cut_small, before_ea
     assert seen == [{1}] * 2 * threads  # forward and backward
 
 
+@pytest.mark.xfail(reason="threadpoolctl 3.8 lets only one thread set OpenBLAS's threads")
+def test_a_caller_on_another_thread_keeps_to_the_limit_too(blas, cut_small, before_each_span):
+    used = {}
+    before_each_span(lambda span: used.update({threading.current_thread(): max(settings(blas))}))
+    with blas.limit(limits=2), ThreadPoolExecutor(1) as caller:
+        caller.submit(fused, small_problem()).result(PATIENCE)
+    assert 1 <= sum(used.values()) <= 2
+
+
 def test_backward_respects_a_limit_that_was_lowered_after_forward(blas, cut_small, before_each_span):
     t, used = small_problem(), set()
     with blas.limit(limits=3), mr.fused():
@@ -157,7 +166,11 @@ def test_ctrl_c_stops_a_long_run_early_and_the_retry_is_right(direction, threads
 
 
 def succeeds_in_a_forked_child(function):
-    child = multiprocessing.get_context("fork").Process(target=function)
+    def then_exit():
+        function()
+        os._exit(0)  # a normal exit would try to join the thread that forked, which is this one
+
+    child = multiprocessing.get_context("fork").Process(target=then_exit)
     child.start()
     child.join(PATIENCE)
     child.kill()
@@ -180,14 +193,18 @@ def test_a_forked_child_runs_even_if_its_parent_was_in_mid_scan(blas, cut_small,
             under_way.wait(PATIENCE)
             go_on.wait()
 
-    with blas.limit(limits=2), ThreadPoolExecutor(1) as background:
+    def fork_in_mid_scan():
+        try:
+            under_way.wait(PATIENCE)
+            return succeeds_in_a_forked_child(in_the_child)
+        finally:
+            go_on.set()
+
+    with blas.limit(limits=2):
         fused(t)
         assert succeeds_in_a_forked_child(in_the_child)
         before_each_span(hold)
-        scan = background.submit(fused, t)
-        try:
-            under_way.wait(PATIENCE)
-            assert succeeds_in_a_forked_child(in_the_child)
-        finally:
-            go_on.set()
-        assert_agree(scan.result(PATIENCE), plain)
+        with ThreadPoolExecutor(1) as background:
+            succeeded = background.submit(fork_in_mid_scan)
+            assert_agree(fused(t), plain)
+            assert succeeded.result()
