@@ -16,7 +16,7 @@ class GraphCutWarning(MinirnnWarning):
 
 
 # These only draw, compare or count what they are given, so no gradient could come back through them.
-LOOKING_PACKAGES = ("matplotlib", "mpl_toolkits", "numpy.testing")
+LOOKING_PACKAGES = ("matplotlib", "mpl_toolkits", "numpy.testing", "minirnn.exercises.checker")
 LOOKING_FUNCTIONS = {
     "all", "allclose", "any", "argmax", "argmin", "argsort", "array_equal", "array_equiv", "count_nonzero", "isclose",
     "ndim", "nonzero", "ones_like", "save", "savetxt", "savez", "savez_compressed", "shape", "size", "zeros_like",

@@ -72,6 +72,12 @@ def test_what_cannot_lose_a_gradient_is_quiet():
     assert np.mean([loss, loss]) == 3  # its gradient has been delivered
 
 
+def test_marking_an_answer_that_is_a_tensor_is_quiet():
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        mr.exercises.check("gradient_penalty", lambda layer, x: layer(x).sum())
+    assert [w.message for w in seen if w.category is mr.GraphCutWarning] == []
+
+
 def test_plotting_works_and_is_quiet():
     w, axes = leaf([[1.0, 2.0], [3.0, 4.0]]), Figure().subplots()
     for ys in (w[0], [w[0, 0], w[0, 1]]):
