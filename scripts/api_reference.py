@@ -97,7 +97,7 @@ def entries():
             if seen.setdefault(id(thing), title) != title:
                 lines.append((name, f"The same as `{seen[id(thing)]}.{name}`."))
             elif inspect.isclass(thing):
-                plain = name in RETURNED or thing.__init__ is object.__init__
+                plain = name in RETURNED or issubclass(thing, Warning) or thing.__init__ is object.__init__
                 lines += [(name if plain else name + signature(thing), summary(thing)), *members(name, thing, listed)]
             else:
                 lines.append((name + signature(thing), summary(thing)) if callable(thing) else (name, ""))

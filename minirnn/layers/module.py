@@ -98,7 +98,7 @@ class Module(habits.ModuleBase):
             if new[path].shape != parameter.shape:
                 raise ValueError(f"{where}: {path} has shape {new[path].shape}, expected {parameter.shape}.")
         for path, parameter in parameters.items():
-            parameter.data = new[path].data
+            parameter.data = new[path].data.copy()  # in row order, even if it came transposed
 
     def summary(self) -> str:
         """Return a table of the parameters, to print."""

@@ -13,7 +13,7 @@ from minirnn.guards.step_calls import check_names, check_neighbours, product_for
 from minirnn.ops.cell import Cell, Step, one_or_several, several
 from minirnn.ops.cell_shapes import OutputAsState
 from minirnn.ops.time_loop import backward_step, forward_step
-from minirnn.symbolic.values import REDUCTIONS, Value, as_number, is_wide, topological_order
+from minirnn.symbolic.values import Value, as_number, topological_order
 
 # These files have a forward and a backward that are not the cell's.
 WRAPPERS = (__file__, inspect.getfile(OutputAsState))
@@ -83,7 +83,7 @@ class Recording(Step):
 
     def check_wide(self, result: Value) -> None:
         """The plain loop refuses a (B, 1) column where it needs (B, H), so a kernel must too."""
-        if any(value.op in REDUCTIONS for value in topological_order([result])) and not is_wide(result):
+        if result.has_rows and not result.wide:
             raise TypeError("a state, or what it multiplies by u, is a (B, 1) column")
 
     def run_backward(self) -> None:
@@ -138,7 +138,7 @@ class Recording(Step):
 
     def new(self, kind: str, which: Any, name: str, boolean: bool = False) -> Value:
         value = Value("input", name=name, boolean=boolean, float_type=None if boolean else self.options.dtype)
-        self.inputs[value], value.is_vector = (kind, which), kind == "vectors"
+        self.inputs[value], value.has_rows = (kind, which), kind != "vectors"
         frame = inspect.currentframe()
         while frame is not None and frame.f_code.co_name not in ("run_forward", "run_backward"):
             if frame.f_code.co_name in ("forward", "backward") and frame.f_code.co_filename not in WRAPPERS:
@@ -266,7 +266,7 @@ class Recording(Step):
             return value
         if name not in self.loaded:
             kept = self.new("saved", name, name)
-            kept.wide, kept.is_vector = is_wide(value), len(value.shape) == 1
+            kept.wide, kept.has_rows = value.wide, value.has_rows
             self.loaded[name] = kept != 0 if value.boolean else kept
         return self.loaded[name]
 

@@ -35,8 +35,9 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
     ) -> None:
         self.op, self.args, self.name, self.number, self.boolean = op, args, name, number, boolean
         self.float_type = float_type  # of an input, a NumPy constant or a conversion; the others' follows from these
-        self.wide = wide or op == "input"  # for a constant: does it stand for H equal numbers?
-        self.is_vector = False  # for an input: is it the same in every row?
+        # Has it a number for each unit, and for each row? A sum is (B, 1), and a vector of weights is (H,).
+        self.wide: bool = wide or op == "input" or (op not in REDUCTIONS and any(arg.wide for arg in args))
+        self.has_rows: bool = wide or op == "input" or any(arg.has_rows for arg in args)
 
     __hash__ = object.__hash__  # `==` builds a comparison, so Values live in dicts and sets, never in `in list` tests
 
@@ -80,8 +81,8 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def shape(self) -> tuple[Any, ...]:
         """Only the number of units can be had, since a kernel sees one row."""
-        units = Value("sum", np.ones_like(self)) if is_wide(self) else as_value(1)
-        return (_BatchSize(), units) if _has_rows(self) else (units,)
+        units = Value("sum", np.ones_like(self)) if self.wide else as_value(1)
+        return (_BatchSize(), units) if self.has_rows else (units,)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -113,7 +114,7 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
             bounds = [*args[1:], *[kwargs.get(f"a_{end}", kwargs.get(end)) for end in ("min", "max")[len(args) - 1 :]]]
             return as_value(args[0]).clip(*bounds)
         if function in (np.zeros_like, np.ones_like):
-            return Value("constant", number=float(function is np.ones_like), wide=is_wide(args[0]))
+            return Value("constant", number=float(function is np.ones_like), wide=args[0].wide)
         if function in (np.sum, np.mean, np.var, np.std):
             return getattr(args[0], function.__name__)(*args[1:], **kwargs)
         raise TypeError(f"it calls np.{function.__name__}")
@@ -149,24 +150,12 @@ class _BatchSize(_Unusable):
 
 
 def _over_units(op: str, x: Value, axis: int | None, keepdims: bool) -> Any:
-    if not _has_rows(x):
+    if not x.has_rows:
         raise TypeError(f"it takes the {op} of a vector of weights")
     if axis not in (1, -1, (1,), (-1,)):
         raise TypeError(f"it takes a {op} with axis={axis}, which mixes the rows of the batch")
-    column = Value(op, as_number(x)) if is_wide(x) else as_number(x)
+    column = Value(op, as_number(x)) if x.wide else as_number(x)
     return column if keepdims else RowNumbers(column)
-
-
-def _has_rows(x: Value) -> bool:
-    """False for what is made from the cell's vectors alone, which is (H,)."""
-    leaves = [value for value in topological_order([x]) if value.op == "input" or value.wide]
-    return not all(value.is_vector for value in leaves)
-
-
-def is_wide(x: Value) -> bool:
-    """Does `x` have a number for each unit, or only one for the row, as a sum has?"""
-    sums = {value for value in topological_order([x]) if value.op in REDUCTIONS}
-    return any(value.wide for value in topological_order([x], sums))
 
 
 def apply(op: str, *args: Any) -> Value:

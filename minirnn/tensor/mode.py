@@ -31,6 +31,9 @@ class Observer:
     def after_forward(self, op: Op, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
         """`op` has turned `inputs`, as its caller gave them, into `outputs`."""
 
+    def leaves_graph(self, tensor: Tensor) -> None:
+        """NumPy has taken `tensor`, which needs a gradient, as a plain array."""
+
     def after_backward(self, node: Node, doutputs: Sequence[Any], dinputs: Sequence[Any]) -> None:
         """`node.op` has turned its outputs' gradients into its inputs' gradients."""
 

@@ -118,6 +118,8 @@ class Tensor(Operators):
         array = np.asarray(self.numpy(), dtype)
         if _holds_history(self) and array.dtype.kind not in "biu" and not (self.node and self.node.freed):
             taken_by_numpy()  # warns that the gradient stops here
+            for observer in mode.observers:
+                observer.leaves_graph(self)
         return array
 
     def __getstate__(self) -> dict[str, Any]:

@@ -292,3 +292,10 @@ def test_the_time_axis_of_a_hand_written_op_is_not_assumed(time):
 
     x = SEQUENCES if time == 1 else SEQUENCES.transpose(1, 0, 2)
     assert mr.gradcheck(last_state, [x, SQUARE])["x"].where == "step 1"
+
+
+@pytest.mark.parametrize("cut", [lambda w: np.ones((1, 2)).dot(w), lambda w: np.mean([(w * w).sum(), w.sum()])])
+def test_a_weight_that_is_used_only_outside_the_graph_is_found_wrong(cut):
+    w, b = mr.Tensor([[1.0], [2.0]], True), mr.Tensor([0.0], True)
+    with pytest.warns(mr.GraphCutWarning):
+        assert mr.gradcheck(lambda: cut(w) + b).status == "wrong"

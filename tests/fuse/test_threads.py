@@ -70,7 +70,6 @@ def test_the_limit_is_respected_and_put_back(threads, blas, cut_small, before_ea
     assert seen == [{1}] * 2 * threads  # forward and backward
 
 
-@pytest.mark.xfail(reason="threadpoolctl 3.8 lets only one thread set OpenBLAS's threads")
 def test_a_caller_on_another_thread_keeps_to_the_limit_too(blas, cut_small, before_each_span):
     used = {}
     before_each_span(lambda span: used.update({threading.current_thread(): max(settings(blas))}))

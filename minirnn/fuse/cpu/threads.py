@@ -72,6 +72,8 @@ def run(jobs: Sequence[Iterator[None]]) -> None:
         try:
             for library in _libraries():
                 library.set_num_threads(1)
+                if library.num_threads != 1:  # another thread has set a limit, and until it is done only it may
+                    threads = 1
             for k in range(1, threads):
                 futures.append(workers.submit(k - 1, functools.partial(_finish, jobs[k::threads], stop, np.geterr())))
             _finish(jobs[::threads], stop, np.geterr())
@@ -96,6 +98,8 @@ def _finish(jobs: Sequence[Iterator[None]], stop: threading.Event, errors: Any) 
 def _give_threads_back() -> None:
     for library, threads in zip(_libraries(), _workers.allowed, strict=False):
         library.set_num_threads(threads)
+        if hasattr(library, "clear_controlling_thread"):  # or no other thread could set a limit again
+            library.clear_controlling_thread()
     _workers.allowed = []
 
 
