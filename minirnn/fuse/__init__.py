@@ -8,7 +8,7 @@ cut into kernels at the recurrent products (plan.py), and compiled together with
 
 import importlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from minirnn.fuse import generate
 from minirnn.fuse.gpu import cuda, persistent_source
@@ -20,7 +20,7 @@ from minirnn.ops.cell_shapes import CellShapes
 from minirnn.ops.recurrent import check_cell
 from minirnn.symbolic.features import SAMPLE_UNITS, checked_sample
 from minirnn.symbolic.recording import StepOptions
-from minirnn.tensor.mode import Observer, observing
+from minirnn.tensor.mode import Observer, mode, observing
 
 __all__ = ["available", "fused", "source"]
 
@@ -37,6 +37,18 @@ def fused(*, persistent: bool = False) -> Iterator[None]:
     """
     with observing(_Fuser(persistent)):
         yield
+
+
+def threads_kept_for_scans() -> AbstractContextManager[object]:
+    """Inside `fused`, run NumPy's own products on one thread for a while. This is for work that is mostly scans.
+
+    After a product, a BLAS's threads spin for some milliseconds, on the cores that the next scan needs.
+    """
+    if not any(isinstance(observer, _Fuser) for observer in mode.observers):
+        return nullcontext()
+    from minirnn.fuse.cpu import threads
+
+    return threads.reserved()
 
 
 def available(device: str = "cpu") -> bool:

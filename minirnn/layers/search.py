@@ -1,7 +1,7 @@
 """Finding the modules and weights among a module's attributes, each with its path."""
 
 from collections import ChainMap, UserDict, UserList, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from types import MappingProxyType
 from typing import Any
 
@@ -43,7 +43,7 @@ class Search:
         elif isinstance(part, self.module_type):
             yield path, part
             yield from self.inside(path, vars(part))
-        elif isinstance(part, dict | list | tuple):
+        elif isinstance(part, (dict, list, tuple)):
             yield from self.inside(path, part)
         else:
             self.others.append((path, part))
@@ -51,6 +51,6 @@ class Search:
     def inside(self, path: str, container: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(container, np.ndarray):
             container = container.flat
-        for key, child in container.items() if isinstance(container, Mapping) else enumerate(container):
+        for key, child in container.items() if hasattr(container, "items") else enumerate(container):
             if child is not None and not isinstance(child, (int, float, str)):  # most attributes are settings
                 yield from self.walk(f"{path}.{key}" if path else str(key), child)

@@ -56,7 +56,8 @@ def _explained(cell: Cell, purpose: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, AttributeError) as error:
-        reason = f"{str(error).rstrip('.')}. Only operators, mr.sigmoid, elementwise functions and sums over the units can be followed"
+        reason = str(error).rstrip(".")
+        reason += ". Only operators, mr.sigmoid, elementwise functions and sums over the units can be followed"
         for frame in reversed(traceback.extract_tb(error.__traceback__)):
             if frame.name in ("forward", "backward") and frame.filename not in WRAPPERS:
                 reason += f". That is at {frame.filename}, line {frame.lineno}: {frame.line}"

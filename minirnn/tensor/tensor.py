@@ -64,11 +64,11 @@ class Tensor(Operators):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(self.data.shape)
+        return self.data.shape
 
     @property
     def ndim(self) -> int:
-        return int(self.data.ndim)
+        return self.data.ndim
 
     @property
     def size(self) -> int:
@@ -76,7 +76,7 @@ class Tensor(Operators):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(self.data.dtype)
+        return self.data.dtype
 
     @property
     def device(self) -> str:

@@ -13,6 +13,10 @@ from minirnn.fuse.cpu.packing import Packing, Span, aligned
 from minirnn.fuse.cpu.product import Panels
 from minirnn.fuse.plan import Place
 
+# The C library hands freed memory back to the system, and getting it again costs as much as a mid-sized scan. It
+# stops doing that for sizes up to the largest block that it has seen freed, so we show it one. No page is touched.
+np.empty(30 * 2**20, np.uint8)
+
 
 class Part(NamedTuple):
     """Where one buffer lies in a block of memory. All are counted in numbers."""

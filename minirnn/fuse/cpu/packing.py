@@ -86,6 +86,6 @@ def column_of(place: Place) -> int:
 def aligned(size: int, dtype: np.dtype[Any]) -> tuple[NDArray[Any], int]:
     """An empty array that starts on a cache line, and its address."""
     memory = np.empty(size + ALIGNMENT // dtype.itemsize, dtype)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(memory))  # three times as fast as memory.ctypes.data
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # three times as fast as memory.ctypes.data
     skipped = -address % ALIGNMENT // dtype.itemsize
     return memory[skipped : skipped + size], address + skipped * dtype.itemsize

@@ -8,7 +8,6 @@ stays in them while the sum runs down the panel. So each number that is loaded i
 import functools
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import NDArray
 
 from minirnn.fuse.cpu.packing import COLUMNS, aligned

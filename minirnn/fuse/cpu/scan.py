@@ -5,7 +5,7 @@ backward    the compiled loop, then the span's shares of dw, du and dx
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ Floats = NDArray[Any]
 
 WORK_FOR_A_THREAD = 4_000_000  # multiplications; with fewer, waking the thread takes longer than it saves
 SPAN = 512  # entries: enough for an efficient product, and few enough to stay in the cache
-WORK_IN_A_SPAN = 8_000_000  # a narrow layer takes longer spans, so that Python's share stays small
+WORK_IN_A_SPAN = 32_000_000  # a narrow layer takes longer spans, so that Python's share stays small
 
 
 class CpuScan:
@@ -38,7 +38,7 @@ class CpuScan:
         """Return the `outputs` at every step, and the final states."""
         loop = compiled_loop(self.program, self.dtype, False)
         u = self._panels(loop, transposed=False)
-        y = {k: np.empty((self.T, self.B, self.H), self.dtype) for k in outputs}
+        y = {k: self._sequence(self.H, np.empty) for k in outputs}
         final = [np.empty((self.B, self.H), self.dtype) for _ in self.program.states]
         threads.run([group.forward(loop, u, y, final) for group in self.groups])
         return list(y.values()), final
@@ -47,7 +47,7 @@ class CpuScan:
         """Each pass writes into new buffers, so an interrupted one leaves no trace."""
         loop, given = compiled_loop(self.program, self.dtype, True), self.given
         u = self._panels(loop, transposed=True)
-        dx = (np.empty if given.mask is None else np.zeros)(given.x.shape, self.dtype) if needs_dx else None
+        dx = self._sequence(len(given.w), np.empty if given.mask is None else np.zeros) if needs_dx else None
         dstate = [np.empty((self.B, self.H), self.dtype) for _ in dfinal]
         shares: list[dict[Any, Floats]] = [{} for _ in self.groups]
         jobs = zip(self.groups, shares, strict=True)
@@ -62,6 +62,13 @@ class CpuScan:
         dvectors.update(zip(given.vectors, totals.get("vectors", ()), strict=False))
         du, de = self._by_product(totals, "u", given.u), self._by_product(totals, "e", given.e)
         return Inputs(dx, dw, du, db, de, dvectors, {}, None, None, dstate)
+
+    def _sequence(self, width: int, make: Callable[..., Floats]) -> Floats:
+        """A (T, B, width) array that lies in memory as x does, so that the next op needn't rearrange it."""
+        time_stride, row_stride, _ = map(abs, self.given.x.strides)
+        if time_stride < row_stride:
+            return make((self.B, self.T, width), self.dtype).swapaxes(0, 1)
+        return make((self.T, self.B, width), self.dtype)
 
     def _split(self, work: int) -> list[slice]:
         """Ranges of rows with about equally many valid steps."""

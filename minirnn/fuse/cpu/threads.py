@@ -10,6 +10,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,11 @@ import threadpoolctl
 
 
 class _Workers:
-    """Threads that wait for work. Unlike concurrent.futures' pool, they still take it once the main thread has ended."""
+    """Threads that wait for work. Unlike a ThreadPoolExecutor's, they take it after the main thread has ended."""
 
     def __init__(self) -> None:
         self.inboxes: list[queue.SimpleQueue[tuple[Callable[[], None], Future[None]]]] = []
-        self.turn = threading.Lock()  # two callers at once would be twice the threads
+        self.turn = threading.RLock()  # two callers at once would be twice the threads
         self.allowed: list[int] = []  # the BLAS libraries' own settings, while they are held to one thread
 
     def submit(self, k: int, work: Callable[[], None]) -> Future[None]:
@@ -56,7 +57,25 @@ def _libraries() -> list[Any]:
 def count() -> int:
     """How many threads may be used. A BLAS that can't be held to one thread is left to use them itself."""
     with _workers.turn:
-        return min((library.num_threads for library in _libraries()), default=1)
+        return min(_workers.allowed or [library.num_threads for library in _libraries()], default=1)
+
+
+@contextmanager
+def reserved() -> Iterator[int]:
+    """Hold the BLAS to one thread, and give the number of threads that this frees for our own use."""
+    workers = _workers
+    with workers.turn:
+        outermost, threads = not workers.allowed, count()
+        try:
+            if outermost:
+                workers.allowed = [library.num_threads for library in _libraries()]
+                for library in _libraries():
+                    library.set_num_threads(1)
+            # If another thread has set a limit, then only that one can change it.
+            yield threads if all(library.num_threads == 1 for library in _libraries()) else 1
+        finally:
+            if outermost:
+                _give_threads_back()
 
 
 def run(jobs: Sequence[Iterator[None]]) -> None:
@@ -65,26 +84,18 @@ def run(jobs: Sequence[Iterator[None]]) -> None:
         for _ in jobs[0]:
             pass
         return
-    workers, stop, futures = _workers, threading.Event(), []
-    with workers.turn:
-        workers.allowed = [library.num_threads for library in _libraries()]
-        threads = min([len(jobs), *workers.allowed])
+    stop, futures = threading.Event(), []
+    with reserved() as threads:
+        threads = min(threads, len(jobs))
         try:
-            for library in _libraries():
-                library.set_num_threads(1)
-                if library.num_threads != 1:  # another thread has set a limit, and until it is done only it may
-                    threads = 1
             for k in range(1, threads):
-                futures.append(workers.submit(k - 1, functools.partial(_finish, jobs[k::threads], stop, np.geterr())))
+                futures.append(_workers.submit(k - 1, functools.partial(_finish, jobs[k::threads], stop, np.geterr())))
             _finish(jobs[::threads], stop, np.geterr())
             for future in futures:
                 future.result()
         finally:
             stop.set()
-            try:
-                wait(futures)
-            finally:
-                _give_threads_back()
+            wait(futures)
 
 
 def _finish(jobs: Sequence[Iterator[None]], stop: threading.Event, errors: Any) -> None:
