@@ -31,7 +31,7 @@ test-peers: .venv-peers/ready
 	.venv-peers/bin/python -m pytest -q -n 2 tests/peers
 
 test-gpu: .venv-gpu/ready
-	MINIRNN_TEST_DEVICE=cuda .venv-gpu/bin/python -m pytest -q $(addprefix tests/,core train fuse interop check explain cli gpu)
+	MINIRNN_TEST_DEVICE=cuda .venv-gpu/bin/python -m pytest -q $(addprefix tests/,core zoo train fuse interop check explain cli gpu)
 	.venv-gpu/bin/python benchmarks/speed.py --device cuda
 
 # The real nnabla needs Python 3.10, so it runs apart and leaves its answers in files.

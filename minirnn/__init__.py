@@ -12,7 +12,7 @@ from minirnn.ops.elementwise import logistic as sigmoid
 from minirnn.tensor import Op, Tensor, grad, manual_seed, no_grad
 
 if TYPE_CHECKING:
-    from minirnn import check, exercises, explain, fuse, interop, train
+    from minirnn import check, exercises, explain, fuse, interop, train, zoo
     from minirnn.check import assert_gradients, debug, detect_anomaly, diagnose, gradcheck, prove
     from minirnn.explain import trace
     from minirnn.fuse import fused
@@ -22,11 +22,11 @@ __version__ = "0.1.0"
 __all__ = [
     "Cell", "GraphCutWarning", "MinirnnWarning", "Op", "Step", "Tensor", "assert_gradients", "check", "debug",
     "detect_anomaly", "diagnose", "exercises", "explain", "fuse", "fused", "grad", "gradcheck", "interop", "layers",
-    "manual_seed", "no_grad", "ops", "prove", "sigmoid", "trace", "train",
+    "manual_seed", "no_grad", "ops", "prove", "sigmoid", "trace", "train", "zoo",
 ]  # fmt: skip
 
 # Everything outside the core is imported on first use, so that `import minirnn` loads only NumPy.
-_PACKAGES = ("check", "exercises", "explain", "fuse", "interop", "train")
+_PACKAGES = ("check", "exercises", "explain", "fuse", "interop", "train", "zoo")
 _FUNCTIONS = {
     "assert_gradients": "check",
     "debug": "check",

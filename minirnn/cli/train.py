@@ -6,12 +6,13 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from minirnn.cli.common import fastest, number, progress_bar
 from minirnn.files import check_writable, write_atomically
+from minirnn.symbolic.features import checked_sample
 from minirnn.tensor import manual_seed
 from minirnn.terminal import console, printable
 from minirnn.train import CharTrainer, checkpoint, read_text
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
 
     began, loss, saved = time.perf_counter(), None, trainer.steps if source == out else None
     try:
-        with _deferred_interrupt() as interrupted, fastest(args.device), progress_bar() as bar:
+        with _deferred_interrupt() as interrupted, _kernels(trainer, args.device), progress_bar() as bar:
             task = bar.add_task("training", total=args.steps, completed=trainer.steps)
             while trainer.steps < args.steps and not interrupted.is_set():
                 loss = trainer.step()
@@ -85,6 +86,15 @@ def run(args: argparse.Namespace) -> int:
         console().print(f"Validation loss after {trainer.steps} steps: {val_loss:.4f} nats per character.")
         console().print(printable(f'Saved. To hear from it, run: minirnn sample "{out}"'), soft_wrap=True)
     return 130 if val_loss is None else 0
+
+
+def _kernels(trainer: CharTrainer, device: str) -> AbstractContextManager[Any]:
+    """Fuse the cell if that can be done. One with a matrix for its state takes the plain path."""
+    try:
+        checked_sample(trainer.model.recurrent.equations, "fused")
+    except TypeError:
+        return nullcontext()
+    return fastest(device)
 
 
 def _options_given(args: argparse.Namespace) -> dict[str, Any]:

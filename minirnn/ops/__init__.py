@@ -7,6 +7,7 @@ from minirnn.ops import cell, cells, time_loop
 from minirnn.ops.arithmetic import add, divide, matmul, maximum, minimum, multiply, negative, power, subtract, where
 from minirnn.ops.contraction import einsum
 from minirnn.ops.elementwise import abs, clip, dropout, exp, log, relu, sigmoid, silu, softplus, sqrt, tanh
+from minirnn.ops.linear_recurrence import linear_scan
 from minirnn.ops.log_space import logaddexp, logsumexp
 from minirnn.ops.losses import binary_cross_entropy, cross_entropy, squared_error
 from minirnn.ops.recurrent import gru, lstm, rnn, scan
@@ -30,9 +31,9 @@ vars(cell).update(forward_step=time_loop.forward_step, backward_step=time_loop.b
 
 __all__ = [
     "abs", "add", "binary_cross_entropy", "broadcast_to", "cells", "clip", "concatenate", "cross_entropy", "cumsum",
-    "divide", "dropout", "einsum", "exp", "expand_dims", "gru", "index", "last_step", "log", "log_softmax", "logaddexp",
-    "logsumexp", "lstm", "mask_outputs", "masked_mean", "matmul", "max", "maximum", "mean", "min", "minimum",
-    "multiply", "negative", "power", "relu", "reshape", "reverse_time", "reverse_valid", "rnn", "scan", "sigmoid",
-    "silu", "softmax", "softplus", "split", "sqrt", "squared_error", "squeeze", "stack", "subtract", "sum", "tanh",
-    "transpose", "unstack", "var", "where",
+    "divide", "dropout", "einsum", "exp", "expand_dims", "gru", "index", "last_step", "linear_scan", "log",
+    "log_softmax", "logaddexp", "logsumexp", "lstm", "mask_outputs", "masked_mean", "matmul", "max", "maximum", "mean",
+    "min", "minimum", "multiply", "negative", "power", "relu", "reshape", "reverse_time", "reverse_valid", "rnn",
+    "scan", "sigmoid", "silu", "softmax", "softplus", "split", "sqrt", "squared_error", "squeeze", "stack", "subtract",
+    "sum", "tanh", "transpose", "unstack", "var", "where",
 ]  # fmt: skip

@@ -7,14 +7,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from minirnn import layers, ops
+from minirnn import layers, ops, zoo
 from minirnn.files import PathLike
 from minirnn.tensor import Tensor, TensorLike, no_grad
 from minirnn.tensor.random import generator
 from minirnn.train import checkpoint
 from minirnn.train.text import Vocabulary, normalise
 
-CELLS = {"lstm": layers.LSTM, "gru": layers.GRU, "rnn": layers.RNN}
+LAYERS = {"lstm": layers.LSTM, "gru": layers.GRU, "rnn": layers.RNN}
+ZOO = {
+    "layernormlstm": zoo.LayerNormLSTM,
+    "slstm": zoo.SLSTM,
+    "mingru": zoo.MinGRU,
+    "selectivessm": zoo.SelectiveSSM,
+    "deltanet": zoo.DeltaNet,
+}
+CELLS = [*LAYERS, *ZOO]
 EMBEDDING = 64
 
 
@@ -23,13 +31,13 @@ class CharModel(layers.Module):
 
     def __init__(self, vocabulary: Vocabulary | str, hidden_size: int = 128, *, cell: str = "lstm") -> None:
         if cell not in CELLS:
-            raise ValueError(f"CharModel: cell must be one of {list(CELLS)}, got {cell!r}.")
+            raise ValueError(f"CharModel: cell must be one of {CELLS}, got {cell!r}.")
         self.vocabulary = vocabulary if isinstance(vocabulary, Vocabulary) else Vocabulary(vocabulary)
         self.hidden_size, self.cell = hidden_size, cell
         self.embedding = layers.Embedding(len(self.vocabulary), EMBEDDING)
         # Keras starts an embedding within ±0.05. At unit size, the characters differ from the outset.
         self.embedding.w.data = generator.standard_normal(self.embedding.w.shape, np.float32)
-        self.recurrent: layers.Recurrent = CELLS[cell](EMBEDDING, hidden_size, return_sequences=True, stateful=True)
+        self.recurrent = _recurrent_layer(cell, hidden_size)
         self.readout = layers.Linear(hidden_size, len(self.vocabulary))
 
     def forward(self, ids: TensorLike) -> Tensor:
@@ -88,10 +96,16 @@ class CharModel(layers.Module):
         try:
             settings = stored.info["extra"]["char_model"]
             characters, H, cell = settings["characters"], settings["hidden_size"], settings["cell"]
-            u, readout = stored.arrays["model/recurrent.cells.0.u"], stored.arrays["model/readout.w"]
+            readout = stored.arrays["model/readout.w"]
         except (KeyError, TypeError):
             raise ValueError(f"{path} holds no character model. Build its model, and use mr.train.load.") from None
-        if u.ndim != 2 or not len(u) == H <= u.shape[1] or readout.shape != (H, len(characters)):
+        if cell not in CELLS:
+            raise ValueError(f"{path} holds a model with the cell {cell!r}, and this minirnn knows only {CELLS}.")
+        fits = readout.shape == (H, len(characters))
+        if cell in LAYERS or ZOO[cell].has_u:
+            u = stored.arrays.get("model/recurrent.cells.0.u", np.empty(0))
+            fits = fits and u.ndim == 2 and len(u) == H <= u.shape[1]
+        if not fits:
             raise ValueError(f"{path} is damaged: it claims {H} units, which its weights don't have.")
         random_state = generator.bit_generator.state  # the initial weights are thrown away, so they use up no draws
         model = cls(characters, H, cell=cell)
@@ -101,10 +115,16 @@ class CharModel(layers.Module):
 
     @contextmanager
     def _afresh(self) -> Iterator[None]:
-        """Run from a zero state with no graph, and leave the training state as it was."""
+        """Run from the starting state with no graph, and leave the training state as it was."""
         kept, self.recurrent.state = self.recurrent.state, None
         try:
             with no_grad():
                 yield
         finally:
             self.recurrent.state = kept
+
+
+def _recurrent_layer(cell: str, hidden_size: int) -> layers.Recurrent:
+    if cell in ZOO:
+        return layers.Recurrent(ZOO[cell](), EMBEDDING, hidden_size, return_sequences=True, stateful=True)
+    return LAYERS[cell](EMBEDDING, hidden_size, return_sequences=True, stateful=True)

@@ -232,6 +232,12 @@ def reverse_time(d):
     return lambda x: ops.reverse_time(x, time_major=time_major), [d.normal(d.shape(2))]
 
 
+def linear_scan(d):
+    B, T, rest = d.size(1, 2), d.size(0, 7), d.one_of((), (2,), (2, 1))
+    a, b = d.normal(d.one_of((B, T, *rest), rest)), d.normal((B, T, *rest))
+    return ops.linear_scan, d.one_of([a * d.mask(a.shape), b, d.normal((B, *rest))], [a, b])
+
+
 def masked(function, holes=True):
     def case(d):
         shape, time_major = d.shape(2), d.flag()
@@ -282,6 +288,7 @@ CASES = {
     "Exp": unary(ops.exp),
     "Index": index,
     "LastStep": masked(ops.last_step),
+    "LinearScan": linear_scan,
     "Log": unary(ops.log, positive=True),
     "Log1p": unary(np.log1p, positive=True),
     "LogAddExp": binary(ops.logaddexp),

@@ -57,7 +57,7 @@ def test_the_check_can_fail():
 def test_every_call_that_reached_the_stand_in_exists_in_cupy(tmp_path):
     import cupy
 
-    folders = ["tests/core", "tests/train", "tests/interop", "tests/fuse", "tests/explain", "tests/check"]
+    folders = ["tests/core", "tests/train", "tests/interop", "tests/fuse", "tests/explain", "tests/check", "tests/zoo"]
     command = [sys.executable, "-c", RECORD, tmp_path / "calls", *folders, "-k", "stand or device or gpu or cuda"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:]

@@ -19,6 +19,7 @@ ORDER = [
     "ops",
     "numpy_calls",
     "layers",
+    "zoo",
     "terminal",
     "display",
     "symbolic", "fuse",
