@@ -115,8 +115,10 @@ def _watch(args: argparse.Namespace) -> int:
 
 
 def _hint(args: argparse.Namespace) -> int:
-    exercise = catalogue.find(args.name, _chosen(args))
-    exercise.hints(_folder(args).next_hint(exercise)).show()
+    exercise = catalogue.find(args.name, _chosen(args)) if args.exercise else catalogue.find_task(args.name, args.dir)
+    folder = _folder(args) if isinstance(exercise, Exercise) else Folder(exercise.path.parent)
+    solution = f"minirnn exercises solution {exercise.name}" if catalogue.is_bundled(exercise) else ""
+    exercise.hints(folder.next_hint(exercise), solution).show()
     return 0
 
 
@@ -141,7 +143,7 @@ def _export(args: argparse.Namespace) -> int:
             raise ValueError(f"{args.out / exercise.path.name} exists already. Delete it, or choose another --out.")
     Folder(args.out, create=True)
     for exercise in own:
-        create(args.out / exercise.path.name, exercise.starter)
+        create(args.out / exercise.path.name, exercise.handout)
         _say(f"Wrote {args.out / exercise.path.name}. The solution passes, and the starter doesn't.")
     return 0
 

@@ -10,7 +10,7 @@ from minirnn.exercises import catalogue
 from minirnn.exercises.answers import source_of
 from minirnn.exercises.checker import Checker
 from minirnn.exercises.folder import Folder
-from minirnn.exercises.grading import Result, grade
+from minirnn.exercises.grading import Result, Unchecked, grade
 from minirnn.exercises.processes import grade_file
 from minirnn.files import PathLike
 
@@ -26,7 +26,7 @@ def names() -> list[str]:
 
 def show(name: PathLike) -> Report:
     """The task, and the code to start from."""
-    exercise = catalogue.find(name)
+    exercise = catalogue.find_task(name)
     return Blocks([Headline(exercise.title), Code(exercise.task), Code(exercise.code(exercise.starter))])
 
 
@@ -45,10 +45,14 @@ def check(name: PathLike, *answers: Any, folder: PathLike | None = None, seed: i
 
 def save(name: PathLike, *answers: Any, folder: PathLike) -> Result:
     """Write a notebook's answer into `folder`, and grade it there. An earlier answer is kept as a .bak file."""
-    exercise = catalogue.find(name)
+    exercise = catalogue.find_task(name, folder if Path(folder, f"{name}.py").is_file() else ".")
     text = exercise.preamble + "\n\n\n" + source_of(answers)
-    file, backup = Folder(folder, create=True).store(exercise, text)
-    result = grade_file(exercise, file, None, hints_seen=_hints_seen[exercise.name])
+    if isinstance(exercise, catalogue.Exercise):
+        file, backup = Folder(folder, create=True).store(exercise, text)
+        result = grade_file(exercise, file, None, hints_seen=_hints_seen[exercise.name])
+    else:
+        file, backup = Folder(folder, create=True).store(exercise, exercise.with_hints(text))
+        result = Unchecked(exercise.name)
     kept = f" The answer that was there is now {backup.name}." if backup else ""
     result.message = f"{result.message}\nSaved as {file}.{kept}".strip()
     return result
@@ -56,7 +60,7 @@ def save(name: PathLike, *answers: Any, folder: PathLike) -> Result:
 
 def hint(name: PathLike) -> Report:
     """One more hint each time."""
-    exercise = catalogue.find(name)
+    exercise = catalogue.find_task(name)
     _hints_seen[exercise.name] += 1
     return exercise.hints(_hints_seen[exercise.name])
 

@@ -9,10 +9,11 @@ import functools
 import linecache
 import os
 import re
+import sys
 from pathlib import Path
 from types import ModuleType
 
-from minirnn.display import Blocks, Report
+from minirnn.exercises.handout import HINT_LINES, Handout, Task
 from minirnn.files import PathLike, decode
 
 MAX_BYTES = 1_000_000
@@ -22,9 +23,11 @@ CHECKS = re.compile(r"^# begin checks *\n", re.MULTILINE)
 MARKER = re.compile(r"^[ \t]*#+\s*((begin|end)\s+(solution|checks)|starter:)", re.MULTILINE | re.IGNORECASE)
 
 
-class Exercise:
+class Exercise(Task):
+    """The whole of an exercise, with its solution and its checks."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.name, self.text = path.resolve(), name_of(path), read_source(path)
+        self.text = read_source(path)
         work, *checks = CHECKS.split(self.text)
         if len(checks) != 1 or not BLOCK.search(work):
             raise ValueError(
@@ -32,7 +35,7 @@ class Exercise:
                 "one '# begin checks'. For an example, run: minirnn exercises template FILE"
             )
         self.solution = BLOCK.sub(lambda block: STARTER_LINE.sub("", block[2]), work).rstrip() + "\n"
-        self.starter = BLOCK.sub(_starter_lines, work).rstrip() + "\n"
+        starter = BLOCK.sub(_starter_lines, work).rstrip() + "\n"
         # A stray marker might leave a solution in the starter. The sound ones are blanked, and the lines kept.
         rest = BLOCK.sub(lambda block: "\n" + STARTER_LINE.sub("\n", block[2]) + "\n", work)
         if stray := MARKER.search(rest):
@@ -40,14 +43,11 @@ class Exercise:
             raise ValueError(f"{path}, line {line}: this marker is misspelt, unpaired or outside a solution block.")
         try:
             ast.parse(self.text, str(path))
-            tree = ast.parse(self.starter, f"the starter of {path.name}")
+            ast.parse(starter, f"the starter of {path.name}")
         except SyntaxError as error:
             place = f"{error.filename}, line {error.lineno}" if error.lineno else path
             raise ValueError(f"{place}: {error.msg}") from None
-        self.title, _, task = (ast.get_docstring(tree) or self.name).partition("\n")
-        self.task = task.strip("\n")
-        opening = [node for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom | ast.Expr)]
-        self.preamble = "\n".join(self.starter.splitlines()[: opening[0].lineno - 1 if opening else None]).rstrip()
+        super().__init__(path, name_of(path), starter)
 
     @functools.cached_property
     def module(self) -> ModuleType:
@@ -56,10 +56,6 @@ class Exercise:
         if not callable(getattr(module, "check", None)):
             raise ValueError(f"{self.path} has no function check(answer, test) after '# begin checks'.")
         return module
-
-    def code(self, version: str) -> str:
-        """The starter or the solution, without the task and the imports."""
-        return version.removeprefix(self.preamble).strip()
 
     @property
     def all_hints(self) -> list[str]:
@@ -70,18 +66,15 @@ class Exercise:
         """In a "find the bug" exercise, the cause and the line are the answer, so they wait for the last hint."""
         return len(self.all_hints) if self.name.startswith("bug_") else 0
 
-    def hints(self, count: int) -> Report:
-        hints = self.all_hints
-        shown = [f"Hint {k} of {len(hints)}: {hint}" for k, hint in enumerate(hints[:count], 1)]
-        if count > len(hints):
-            shown.append("There are no more hints.")
-        return Blocks(shown)
-
 
 @functools.cache
 def bundled() -> dict[str, Exercise]:
     exercises = map(Exercise, sorted((Path(__file__).parent / "bundled").glob("*.py")))
     return {exercise.name: exercise for exercise in exercises}
+
+
+def is_bundled(exercise: Task) -> bool:
+    return exercise.path.parent == (Path(__file__).parent / "bundled").resolve()
 
 
 def find(name: PathLike, among: dict[str, Exercise] | None = None) -> Exercise:
@@ -100,6 +93,27 @@ def find(name: PathLike, among: dict[str, Exercise] | None = None) -> Exercise:
     raise ValueError(f"There is no exercise named {str(name)!r}. {advice}")
 
 
+def find_task(name: PathLike, folder: PathLike = ".") -> Task:
+    """The same as `find`, but an instructor's handout will do too: by its path, or by its name if it is in `folder`."""
+    if not isinstance(name, str | os.PathLike):
+        return find(name)
+    path = Path(name)
+    nearby = [file for file in sorted(Path(folder).glob("*.py")) if name_of(file) == name_of(path)]
+    has_bundled_name = name_of(path) in bundled()
+    if path.suffix == ".py" and path.is_file():
+        nearby = [path]
+    elif has_bundled_name:  # a bundled exercise's bare name always means that exercise
+        nearby = []
+    for file in filter(Path.is_file, nearby):
+        text = read_source(file)
+        if CHECKS.search(text):
+            if file == path:  # an instructor's file is run, so it has to be asked for by its path
+                return Exercise(file)
+        elif HINT_LINES.search(text) or not has_bundled_name:
+            return Handout(file, name_of(file), text)
+    return find(name)
+
+
 def name_of(path: Path) -> str:
     """A file's number only sets the order, so that a later release can renumber without orphaning anyone's work."""
     return re.sub(r"^\d+_", "", path.stem)
@@ -116,9 +130,10 @@ def read_source(path: Path) -> str:
 
 
 def run_source(text: str, filename: str) -> ModuleType:
-    module = ModuleType("answer")
+    module = ModuleType("minirnn_answer")
     module.__file__ = filename
     linecache.cache[filename] = (len(text), None, text.splitlines(True), filename)  # for messages that quote a line
+    sys.modules[module.__name__] = module  # @dataclass looks its class's module up
     exec(compile(text, filename, "exec", dont_inherit=True), vars(module))
     return module
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from minirnn.exercises.catalogue import Exercise, name_of, read_source
+from minirnn.exercises.handout import Task
 from minirnn.files import PathLike, write_atomically
 
 VERSION = 1
@@ -38,7 +39,7 @@ class Folder:
             raise ValueError(f"{path} is not a folder. To make one, run: minirnn exercises init DIR")
         self.manifest = self.path / "exercises.json"
 
-    def file(self, exercise: Exercise) -> Path:
+    def file(self, exercise: Task) -> Path:
         """The learner's file for `exercise`, under whichever number it has, or else where it would go.
 
         Among several, one that has been worked on comes before an untouched starter.
@@ -47,7 +48,7 @@ class Folder:
         found = [path for path in sorted(self.path.glob("*.py")) if name_of(path) == exercise.name]
         return min(found, key=lambda path: (_untouched(path, exercise), path != usual), default=usual)
 
-    def started(self, exercise: Exercise) -> bool:
+    def started(self, exercise: Task) -> bool:
         file = self.file(exercise)
         return file.is_file() and not _untouched(file, exercise)
 
@@ -57,7 +58,7 @@ class Folder:
         create(self.path / "test_exercises.py", PYTEST_FILE)
         return written
 
-    def store(self, exercise: Exercise, text: str) -> tuple[Path, Path | None]:
+    def store(self, exercise: Task, text: str) -> tuple[Path, Path | None]:
         """Write an answer. Return its file, and the copy of the earlier answer if there was one."""
         file, backup = self.file(exercise), None
         if self.started(exercise) and read_source(file) != text:
@@ -67,13 +68,13 @@ class Folder:
         write_atomically(file, text.encode("utf-8"))
         return file, backup
 
-    def hints_seen(self, exercise: Exercise) -> int:
+    def hints_seen(self, exercise: Task) -> int:
         try:
             return int(self.read()["hints"].get(exercise.name, 0))
         except (OSError, ValueError):  # the answers can still be graded
             return 0
 
-    def next_hint(self, exercise: Exercise) -> int:
+    def next_hint(self, exercise: Task) -> int:
         state = self.read()
         count = state["hints"][exercise.name] = state["hints"].get(exercise.name, 0) + 1
         self.write(state)
@@ -98,9 +99,9 @@ class Folder:
         write_atomically(self.manifest, (json.dumps(state, indent=1) + "\n").encode("utf-8"))
 
 
-def _untouched(file: Path, exercise: Exercise) -> bool:
+def _untouched(file: Path, exercise: Task) -> bool:
     try:
-        return read_source(file) == exercise.starter
+        return exercise.is_untouched(read_source(file))
     except (OSError, ValueError):  # grading it will say why
         return False
 

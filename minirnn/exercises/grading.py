@@ -27,7 +27,10 @@ FEEDBACK_SECONDS = 10.0
 
 @dataclass(repr=False)
 class Result(Report):
-    """`score` is the share of `points` earned. Each point's entry says what is wrong, and is "" if nothing is."""
+    """`score` is the share of `points` earned. Each point's entry says what is wrong, and is "" if nothing is.
+
+    `mistake` is a short label for the cause, which is the same for everyone who made that mistake.
+    """
 
     name: str
     passed: bool = False
@@ -35,6 +38,7 @@ class Result(Report):
     points: dict[str, str] = field(default_factory=dict)
     message: str = ""
     printed: str = ""
+    mistake: str = ""
 
     def __bool__(self) -> bool:
         return self.passed
@@ -50,6 +54,13 @@ class Result(Report):
         if self.printed:
             blocks += ["Your code printed:", Code(self.printed)]
         return blocks
+
+
+class Unchecked(Result):
+    """An answer to a handout, whose checks only the instructor has."""
+
+    def blocks(self) -> list[Block]:
+        return [Headline(f"{self.name}: saved. Only your instructor can mark it."), *self.message.splitlines()]
 
 
 class OutOfTime(BaseException):
@@ -79,7 +90,8 @@ def grade(
     if test._strays and not passed:
         stray = min(test._strays)
         message = f"Your code reads {stray}, an array from outside it. Did you mean self.{stray}?\n{message}".strip()
-    return Result(exercise.name, passed, round(score, 4), points, message, printed.getvalue().rstrip())
+    mistake = "" if passed else f"wrong-{next((name for name in points if points[name]), 'answer')}"
+    return Result(exercise.name, passed, round(score, 4), points, message, printed.getvalue().rstrip(), mistake)
 
 
 def _attempt(

@@ -23,7 +23,7 @@ def grade_file(
 ) -> Result:
     """`hints_seen` counts those shown in a notebook. The file's folder keeps its own count."""
     try:
-        if read_source(file) == exercise.starter:
+        if exercise.is_untouched(read_source(file)):
             return Result(exercise.name, message=NOT_STARTED)
     except (OSError, ValueError) as error:
         return Result(exercise.name, message=str(error) if file.exists() else _missing_file_message(file))
