@@ -21,6 +21,18 @@ def check_size(where: str, **sizes: Any) -> None:
             raise ValueError(f"{where}: {name} must be a whole number, 1 or more, got {size!r}.")
 
 
+def check_checkpointing(where: str, every: Any, unrolled: bool = False) -> None:
+    if every is None:
+        return
+    if isinstance(every, bool) or not isinstance(every, int | np.integer) or every < 1:
+        raise ValueError(
+            f"{where}: checkpoint_every must be a whole number of steps, 1 or more, or None to keep every step, got "
+            f"{every!r}. About the square root of T takes the least memory."
+        )
+    if unrolled:
+        raise ValueError(f"{where}: unrolled=True keeps every op of every step, so it can't go with checkpoint_every.")
+
+
 def check_shape(where: str, name: str, x: Tensor, expected: tuple[int, ...], meaning: str) -> None:
     if x.shape != expected:
         advice = " Is it transposed?" if x.shape == expected[::-1] else ""

@@ -84,6 +84,31 @@ class GuardedCell:
         return result
 
 
+def snapshot(cell: Any) -> Any:
+    """A copy of `cell` that keeps its present settings, whatever happens to the cell or its class."""
+    kept = copy.copy(cell)
+    if not _is_built_in(cell):
+        for name, value in (_class_settings(cell) | vars(cell)).items():
+            vars(kept)[name] = value.copy() if type(value) in (dict, list, np.ndarray) else value
+    return kept
+
+
+def check_repeated(cell: Any, first: Any, again: Any) -> None:
+    """Checkpointing goes back through a second run of the steps, so that run has to be the same as the first."""
+    if _is_built_in(cell) or np.array_equal(first, again):
+        return
+    if not np.allclose(first, again, rtol=1e-4, atol=1e-6, equal_nan=True):
+        raise ValueError(
+            f"{type(cell).__name__} gave another result when checkpoint_every ran its steps again, so the gradient "
+            "would be wrong. Draw random numbers in the cell's `draw` method, and change nothing that it reads "
+            "until after backward()."
+        )
+
+
+def _is_built_in(cell: Any) -> bool:
+    return type(cell).__module__ == "minirnn.ops.cells"
+
+
 def _class_settings(cell: Any) -> dict[str, Any]:
     """The numbers and switches that are written in the class's body, such as `rate = 0.1`."""
     names = {name for kind in type(cell).__mro__[:-2] for name in vars(kind) if not name.startswith("__")}

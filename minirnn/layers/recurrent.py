@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minirnn import ops
-from minirnn.guards.arguments import check_rate, check_size, sequence_mask
+from minirnn.guards.arguments import check_checkpointing, check_rate, check_size, sequence_mask
 from minirnn.guards.slips import check_dropout, check_unstacked
 from minirnn.layers.cells import RecurrentCell, lstm_cell
 from minirnn.layers.module import Module, as_input
@@ -38,6 +38,7 @@ class Recurrent(Module):
         direction, then in the order of `cell.states`. `initial_state` takes the same.
     stateful: start each call from the last one's final state. Gradients stop between calls.
     go_backwards: reverse the input, once, before the first layer.
+    checkpoint_every: keep the states only at every kth step, and compute the rest again in backward.
 
     The other flags are those of `ops.scan`. The weights are in `cells`, by layer and then direction.
     """
@@ -61,12 +62,14 @@ class Recurrent(Module):
         zero_output_for_mask: bool = False,
         bias: bool = True,
         dtype: DTypeLike = np.float32,
+        checkpoint_every: int | None = None,
     ) -> None:
         name = type(self).__name__
         check_size(name, input_size=input_size, hidden_size=hidden_size, num_layers=num_layers)
         check_rate(name, "dropout", dropout)
         check_rate(name, "recurrent_dropout", recurrent_dropout)
         check_dropout(name, dropout, num_layers)
+        check_checkpointing(name, checkpoint_every)
         if merge_mode not in MERGES:
             raise ValueError(f"{name}: merge_mode must be one of {list(MERGES)}, got {merge_mode!r}.")
         self.equations, self.input_size, self.hidden_size = cell, input_size, hidden_size
@@ -74,6 +77,7 @@ class Recurrent(Module):
         self.dropout, self.recurrent_dropout = dropout, recurrent_dropout
         self.return_sequences, self.return_state, self.go_backwards = return_sequences, return_state, go_backwards
         self.stateful, self.time_major, self.zero_output_for_mask = stateful, time_major, zero_output_for_mask
+        self.checkpoint_every = checkpoint_every
         directions = 2 if bidirectional else 1
         self.cells: list[RecurrentCell] = []
         for _ in range(num_layers):
@@ -141,6 +145,7 @@ class Recurrent(Module):
             zero_output_for_mask=sequences if self.bidirectional else self.zero_output_for_mask,
             recurrent_dropout_mask=keep,
             training=self.training,
+            checkpoint_every=self.checkpoint_every,
         )
 
     def _batch(self, x: Tensor) -> int:

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.guards.arguments import sequence_mask
+from minirnn.guards.arguments import check_checkpointing, sequence_mask
 from minirnn.guards.scan_inputs import check_declarations, check_sizes, checked_draw, checked_inputs, units_of
 from minirnn.ops import cells
 from minirnn.ops.backend import Backend
 from minirnn.ops.cell import Cell
 from minirnn.ops.cell_shapes import CellShapes
+from minirnn.ops.checkpointing import CheckpointedScan
 from minirnn.ops.sequence import last_step, mask_outputs, reverse_time
 from minirnn.ops.time_loop import Scan
 from minirnn.ops.unroll import unroll
@@ -45,6 +46,7 @@ def scan(
     matrices: Mapping[str, TensorLike] | None = None,
     training: bool = True,
     hidden_size: int | None = None,
+    checkpoint_every: int | None = None,
 ) -> tuple[Tensor, ...]:
     """Run `cell` over `x`. Return the output, and then each final state.
 
@@ -63,8 +65,10 @@ def scan(
     matrices: by name, each of `cell.matrices`.
     training: what the cell sees as `step.training`.
     hidden_size: H, for a cell whose weights' shapes don't tell it.
+    checkpoint_every: keep the states only at every kth step, and compute the rest again in backward.
     """
     check_cell(cell)
+    check_checkpointing(type(cell).__name__, checkpoint_every, unrolled)
     H = hidden_size or units_of(cell, w, u, lambda H: CellShapes(cell, H).width)
     check_sizes(cell, H)
     loop = Scan(cell, H, time_major, training=training)
@@ -74,15 +78,15 @@ def scan(
     )
     mask = sequence_mask(type(cell).__name__, x, mask, lengths, time_major)
     time = 0 if time_major else 1
+    T, B = x.shape[time], x.shape[1 - time]
     if training:
-        T, B = x.shape[time], x.shape[1 - time]
         loop.drawn = checked_draw(cell, cell.draw(T, B, H, generator), T, B, like=w)
 
     if go_backwards:
         x = reverse_time(x, time_major=time_major)
         mask = None if mask is None else np.flip(mask, time)
     inputs = [x, w, u, b, vectors, mask, *rest]
-    y, *final = unroll(loop, cell, inputs) if unrolled else chosen_backend(loop)(*inputs)
+    y, *final = unroll(loop, cell, inputs) if unrolled else chosen_backend(loop, T, checkpoint_every)(*inputs)
     if mask is not None:
         # A held state already repeats the previous output. Only before a row's first valid step is there none.
         started = np.cumsum(mask, axis=time) > 0
@@ -155,13 +159,20 @@ def check_cell(cell: Any) -> None:
     check_declarations(cell)
 
 
-def chosen_backend(plain: Scan) -> Backend:
-    """The plain loop, unless an observer offers another. One that watches the cell needs the plain loop."""
-    backend: Backend | None = None
-    unwatched = plain.running
-    for observer in mode.observers:
+def chosen_backend(plain: Scan, T: int, checkpoint_every: int | None) -> Backend:
+    """The plain loop, unless an observer offers another. One that watches the cell needs the plain loop, whole."""
+    observers, unwatched = mode.observers, plain.running
+    for observer in observers:
         plain.running = observer.watch(plain)
-    if plain.running is unwatched:
-        for observer in mode.observers:
-            backend = observer.backend(plain) or backend
-    return backend or plain
+    if plain.running is not unwatched:
+        return plain
+
+    def offered(loop: Scan) -> Backend:
+        backend: Backend = loop
+        for observer in observers:
+            backend = observer.backend(loop) or backend
+        return backend
+
+    if checkpoint_every is not None and checkpoint_every < T:
+        return CheckpointedScan(plain, checkpoint_every, offered)
+    return offered(plain)
