@@ -12,21 +12,23 @@ from minirnn.ops.elementwise import logistic as sigmoid
 from minirnn.tensor import Op, Tensor, grad, manual_seed, no_grad
 
 if TYPE_CHECKING:
-    from minirnn import check, exercises, explain, fuse, interop, train, zoo
+    from minirnn import check, exercises, explain, fuse, interop, jacobians, train, zoo
     from minirnn.check import assert_gradients, debug, detect_anomaly, diagnose, gradcheck, prove
     from minirnn.explain import trace
     from minirnn.fuse import fused
+    from minirnn.jacobians import jacobian, jvp
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Cell", "GraphCutWarning", "MinirnnWarning", "Op", "Step", "Tensor", "assert_gradients", "check", "debug",
-    "detect_anomaly", "diagnose", "exercises", "explain", "fuse", "fused", "grad", "gradcheck", "interop", "layers",
-    "manual_seed", "no_grad", "ops", "prove", "sigmoid", "trace", "train", "zoo",
+    "detect_anomaly", "diagnose", "exercises", "explain", "fuse", "fused", "grad", "gradcheck", "interop",
+    "jacobian", "jacobians", "jvp", "layers", "manual_seed", "no_grad", "ops", "prove", "sigmoid", "trace",
+    "train", "zoo",
 ]  # fmt: skip
 
 # Everything outside the core is imported on first use, so that `import minirnn` loads only NumPy.
-_PACKAGES = ("check", "exercises", "explain", "fuse", "interop", "train", "zoo")
+_PACKAGES = ("check", "exercises", "explain", "fuse", "interop", "jacobians", "train", "zoo")
 _FUNCTIONS = {
     "assert_gradients": "check",
     "debug": "check",
@@ -36,6 +38,8 @@ _FUNCTIONS = {
     "prove": "check",
     "trace": "explain",
     "fused": "fuse",
+    "jacobian": "jacobians",
+    "jvp": "jacobians",
 }
 
 if not TYPE_CHECKING:

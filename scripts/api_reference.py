@@ -11,6 +11,7 @@ from minirnn import cli
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 MODULES = ["", ".ops", ".ops.cells", ".layers", ".train", ".check", ".explain", ".fuse", ".exercises", ".interop"]
 MODULES.insert(MODULES.index(".layers") + 1, ".zoo")
+MODULES.insert(MODULES.index(".train"), ".jacobians")
 MODULES += [f".interop.{name}" for name in ("tf", "cudnn", "singa", "nnabla")]
 # These have no underscore because other parts of the library use them, but they are not promised.
 INTERNAL = {"add", "add_second_order", "axes", "backward_as_graph", "blocks", "problem", "run", "settings", "wrap"}

@@ -6,9 +6,12 @@ from minirnn.explain.influence import Saliency, saliency
 from minirnn.explain.listing import MissingMarkerWarning, source
 from minirnn.explain.plots import plot_gates, plot_gradient_norms, plot_shares
 from minirnn.explain.scan_trace import ScanTrace
+from minirnn.explain.spectra import growth_rates, product_spectrum, step_jacobians
+from minirnn.explain.spectrum_plots import plot_jacobian_products, plot_singular_values
 from minirnn.explain.tracing import OpTrace, Trace, trace
 
 __all__ = [
-    "MissingMarkerWarning", "OpTrace", "Saliency", "ScanTrace", "Trace", "graph", "plot_gates", "plot_gradient_norms",
-    "plot_layout", "plot_shares", "plot_step_sizes", "plot_truncation", "saliency", "source", "trace",
+    "MissingMarkerWarning", "OpTrace", "Saliency", "ScanTrace", "Trace", "graph", "growth_rates", "plot_gates",
+    "plot_gradient_norms", "plot_jacobian_products", "plot_layout", "plot_shares", "plot_singular_values",
+    "plot_step_sizes", "plot_truncation", "product_spectrum", "saliency", "source", "step_jacobians", "trace",
 ]  # fmt: skip

@@ -20,6 +20,7 @@ ORDER = [
     "numpy_calls",
     "layers",
     "zoo",
+    "jacobians",
     "terminal",
     "display",
     "symbolic", "fuse",
