@@ -1,18 +1,24 @@
 """Grading a learner's file in a process of its own, so that whatever it does, the next file is still graded."""
 
+import __future__
+
+import ast
 import dataclasses
 import json
+import linecache
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType
 
 from minirnn.exercises.catalogue import Exercise, name_of, read_source, run_source
 from minirnn.exercises.folder import Folder
 from minirnn.exercises.grading import FEEDBACK_SECONDS, SECONDS, Result, grade
+from minirnn.places import describe
 
 NOT_STARTED = "Not started."
 START_UP = 15  # seconds, on top of the limit, for starting Python and running the solution
@@ -23,11 +29,24 @@ def grade_file(
 ) -> Result:
     """`hints_seen` counts those shown in a notebook. The file's folder keeps its own count."""
     try:
-        if exercise.is_untouched(read_source(file)):
-            return Result(exercise.name, message=NOT_STARTED)
+        text = read_source(file)
     except (OSError, ValueError) as error:
         return Result(exercise.name, message=str(error) if file.exists() else _missing_file_message(file))
+    if exercise.is_untouched(text):
+        return Result(exercise.name, message=NOT_STARTED)
+    return grade_statements(exercise, file, text, None, seed, seconds, hints_seen)
 
+
+def grade_statements(
+    exercise: Exercise,
+    file: Path,
+    text: str,
+    names: Collection[str] | None,
+    seed: int | None,
+    seconds: float,
+    hints_seen: int,
+) -> Result:
+    """Grade `text`, which comes from `file`. Given the answer's `names`, a statement that fails is passed over."""
     hints_seen = max(hints_seen, Folder(file.parent).hints_seen(exercise))
     paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": paths, "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
@@ -35,8 +54,10 @@ def grade_file(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # The result comes back in a file, where nothing that the learner prints can get mixed into it.
         reply, quiet = Path(folder) / "reply.json", subprocess.DEVNULL
-        request = json.dumps([str(exercise.path), str(file.resolve()), seed, seconds, hints_seen, str(reply)])
-        command = [sys.executable, "-P", "-B", "-c", f"import {__name__} as p; p.work()", request]
+        request = Path(folder) / "request.json"
+        job = [str(exercise.path), str(file.absolute()), text, sorted(names or ()), seed, seconds, hints_seen]
+        request.write_text(json.dumps([*job, str(reply)]), "utf-8")
+        command = [sys.executable, "-P", "-B", "-c", f"import {__name__} as p; p.work()", str(request)]
         try:
             status = subprocess.run(
                 command,
@@ -75,15 +96,39 @@ def grade_files(jobs: Iterable[tuple[Exercise, Path]], seed: int | None, seconds
 
 def work() -> None:
     """What the other process runs."""
-    exercise, file, seed, seconds, hints_seen, reply = json.loads(sys.argv[1])
-    sys.path.append(str(Path(file).parent))
+    path, file, text, names, seed, seconds, hints_seen, reply = json.loads(Path(sys.argv.pop()).read_bytes())
+    sys.path.append(str(Path(file).resolve().parent))
+    failures: list[Exception] = []
+
+    def load() -> ModuleType:
+        if not names:
+            return run_source(text, file)
+        module = _run_past_failures(exercise.preamble, text, file, failures)
+        if failures and not all(hasattr(module, name) for name in names):
+            raise failures[0]
+        return module
+
     answer: object
     try:
-        result = grade(
-            Exercise(Path(exercise)), lambda: run_source(read_source(Path(file)), file), seed, seconds, hints_seen
-        )
+        exercise = Exercise(Path(path))
+        result = grade(exercise, load, seed, seconds, hints_seen)
+        if failures and result.message.startswith("NameError"):
+            result.message += f"\nBefore that, this failed. {describe(failures[0])}"
         answer = dataclasses.asdict(result)
     except ValueError as error:
         answer = str(error)
     Path(reply).write_text(json.dumps(answer), "utf-8")
     os._exit(0)  # without waiting for any threads that the learner started
+
+
+def _run_past_failures(imports: str, text: str, file: str, failures: list[Exception]) -> ModuleType:
+    """Run each statement by itself, as cells are, after the starter's imports. Add any error to `failures`."""
+    module = run_source(imports, file)
+    linecache.cache[file] = (len(text), None, text.splitlines(True), file)
+    for statement in ast.parse(text, file).body:
+        try:
+            tree = ast.Module([statement], [])
+            exec(compile(tree, file, "exec", __future__.annotations.compiler_flag, dont_inherit=True), vars(module))
+        except Exception as error:
+            failures.append(error)
+    return module

@@ -1,0 +1,189 @@
+"""The marks, laid out for the instructor's terminal, for a spreadsheet, and as a page for each learner."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+
+from minirnn.check import MISTAKES
+from minirnn.display import Block, Blocks, Code, Headline, Table
+from minirnn.exercises.catalogue import Exercise
+from minirnn.exercises.marking.marks import Mark
+from minirnn.exercises.marking.submission import Learner
+from minirnn.files import write_atomically
+from minirnn.terminal import printable
+
+PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<style>
+:root {{ color-scheme: light dark; }}
+body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 50rem; margin: 2rem auto; padding: 0 1rem; }}
+body {{ overflow-wrap: break-word; }}
+h1 {{ font-size: 1.5rem; }}
+section {{ border-top: 1px solid #8886; margin-top: 1.5rem; }}
+pre {{ background: #8881; font-size: 14px; padding: .6rem; white-space: pre-wrap; }}
+table {{ border-collapse: collapse; margin: 1rem 0; }}
+th, td {{ border-bottom: 1px solid #8884; padding: .25rem 1rem .25rem 0; vertical-align: top; }}
+</style>
+<h1>{title}</h1>
+{sections}
+</html>
+"""
+
+
+@dataclass
+class Row:
+    learner: Learner
+    marks: list[Mark]  # one for each exercise
+
+    @property
+    def total(self) -> float:
+        return round(sum(mark.result.score for mark in self.marks), 4)
+
+    @property
+    def unmarked(self) -> dict[str, list[str]]:
+        """Each reason why work wasn't marked, with the exercises that it holds for."""
+        reasons: dict[str, list[str]] = {}
+        for mark in self.marks:
+            if mark.status == "not marked":
+                reasons.setdefault(" ".join(mark.result.message.split()), []).append(mark.result.name)
+        return reasons
+
+
+def overview(rows: Sequence[Row], exercises: Sequence[Exercise]) -> list[Block]:
+    """The totals, then the commonest mistakes, and last the work that needs a person."""
+    marked = [row for row in rows if any(mark.status != "not marked" for mark in row.marks)]
+    blocks: list[Block] = []
+    if marked:
+        totals = [[row.learner.label, f"{row.total} so far" if row.unmarked else row.total] for row in marked]
+        blocks.append(Table(["learner", f"total of {len(exercises)}"], totals))
+    if mistakes := _mistakes(rows):
+        counts = [[name, _explained(mistake), len(who)] for (name, mistake), who in mistakes[:5]]
+        blocks.append(Table(["exercise", "mistake", "learners"], counts, "The commonest mistakes"))
+    return blocks + _needing_a_person(rows)
+
+
+def spreadsheet(rows: Sequence[Row], exercises: Sequence[Exercise], from_lms: bool) -> bytes:
+    """An export's marks go to a gradebook, where an empty cell means "not marked". Other tables hold only numbers."""
+    who = ["name", "id", "late"] if from_lms else ["folder"]
+    table: list[list[object]] = [[*who, *[_as_text(exercise.name) for exercise in exercises], "total", "notes"]]
+    for row in rows:
+        cells: list[object] = [_as_text(row.learner.name)]
+        if from_lms:
+            cells += [row.learner.id, "late" if row.learner.late else ""]
+        cells += ["" if from_lms and mark.status == "not marked" else mark.result.score for mark in row.marks]
+        table.append([*cells, "" if from_lms and row.unmarked else row.total, _as_text(_notes(row))])
+    text = io.StringIO()
+    csv.writer(text).writerows(table)
+    return text.getvalue().encode("utf-8-sig")  # the mark tells Excel that this is UTF-8
+
+
+def write_pages(rows: Sequence[Row], exercises: Sequence[Exercise], folder: Path) -> None:
+    """A page for each learner, and summary.html for the instructor."""
+    taken = {"summary"}
+    for row in rows:
+        name = re.sub(r"\.(py|ipynb|zip)$", "", row.learner.name, flags=re.IGNORECASE)
+        name = re.sub(r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]', "_", f"{name[:60]}_{row.learner.id}").strip("_. ")
+        while name.casefold() in taken or not name:
+            name += "_"
+        taken.add(name.casefold())
+        sections: list[list[Block]] = [feedback(e, mark) for e, mark in zip(exercises, row.marks, strict=True)]
+        if len(exercises) > 1:
+            sections.insert(0, [f"Total: {row.total:g} of {len(exercises)}."])
+        _write_page(folder / f"{name}.html", f"Feedback for {row.learner.label}", sections)
+    _write_page(folder / "summary.html", "The class, for the instructor", _summary(rows, exercises))
+
+
+def feedback(exercise: Exercise, mark: Mark) -> list[Block]:
+    """What a learner is told about one exercise. It quotes their own code, and none of the instructor's."""
+    result = mark.result
+    tone = {"passed": "good", "not marked": "bad"}.get(mark.status, "unsure")
+    verdict = f"score {result.score:.0%}" if mark.status == "wrong" else mark.status
+    blocks: list[Block] = [Headline(f"{exercise.title}: {verdict}", tone)]
+    if mark.place:
+        blocks.append(f"Marked from {mark.place}. {mark.remark}".strip())
+    if mark.status in ("passed", "not started"):
+        return blocks
+    for line in result.message.splitlines():
+        blocks.append(Code(line.strip()) if line.startswith(" ") else line)
+    if mark.excerpt:
+        blocks += [f"Your code, in {mark.excerpt.place}:", mark.excerpt.source]
+    if set(result.points.values()) - {"", "not reached"}:
+        blocks.append(Table(["checked", "result"], [[name, fault or "right"] for name, fault in result.points.items()]))
+    return blocks
+
+
+def _summary(rows: Sequence[Row], exercises: Sequence[Exercise]) -> list[list[Block]]:
+    statuses = ["passed", "wrong", "not started", "missing", "not marked"]
+    counts: list[list[object]] = []
+    for k, exercise in enumerate(exercises):
+        marks = [row.marks[k] for row in rows]
+        scores = [mark.result.score for mark in marks if mark.status in ("passed", "wrong")]
+        mean = f"{sum(scores) / len(scores):.0%}" if scores else "-"
+        counts.append([exercise.name, *[sum(mark.status == status for mark in marks) for status in statuses], mean])
+    sections: list[list[Block]] = [[Table(["exercise", *statuses, "mean of the answers"], counts)]]
+    if mistakes := _mistakes(rows):
+        lines = [[len(who), name, _explained(mistake), ", ".join(who)] for (name, mistake), who in mistakes]
+        sections.append([Headline("The commonest mistakes"), Table(["learners", "exercise", "mistake", "who"], lines)])
+    if unmarked := _needing_a_person(rows):
+        sections.append(unmarked)
+    return sections
+
+
+def _mistakes(rows: Sequence[Row]) -> list[tuple[tuple[str, str], list[str]]]:
+    """Each exercise and mistake, with the learners who made it. The commonest comes first."""
+    made: dict[tuple[str, str], list[str]] = {}
+    for row in rows:
+        for mark in row.marks:
+            if mark.status == "wrong":
+                made.setdefault((mark.result.name, mark.result.mistake or _reason(mark)), []).append(row.learner.label)
+    return sorted(made.items(), key=lambda item: (-len(item[1]), item[0]))
+
+
+def _explained(mistake: str) -> str:
+    return f"{mistake}: {MISTAKES[mistake].what}" if mistake in MISTAKES else mistake
+
+
+def _needing_a_person(rows: Sequence[Row]) -> list[Block]:
+    lines = [[row.learner.label, note] for row in rows for note in _unmarked_notes(row)]
+    if not lines:
+        return []
+    count = sum(bool(row.unmarked) for row in rows)
+    return [Headline(f"Not marked: {count} of {len(rows)} learners", "bad"), Table(["learner", "why"], lines)]
+
+
+def _unmarked_notes(row: Row) -> list[str]:
+    if len(row.unmarked) == len(row.marks) > 1:  # it would be the same story for each
+        return [f"every exercise. {row.marks[0].result.name}: {next(iter(row.unmarked))}"]
+    return [f"{', '.join(names)}: {reason}" for reason, names in row.unmarked.items()]
+
+
+def _notes(row: Row) -> str:
+    notes = [f"NOT MARKED {note}" for note in _unmarked_notes(row)]
+    notes += [f"{mark.result.name}: {_reason(mark)}" for mark in row.marks if mark.status == "wrong"]
+    for status in ("missing", "not started"):
+        if names := [mark.result.name for mark in row.marks if mark.status == status]:
+            notes.append(f"{status}: {', '.join(names)}")
+    notes += [f"{mark.result.name}: {mark.remark}" for mark in row.marks if mark.remark]
+    return "; ".join(notes)
+
+
+def _reason(mark: Mark) -> str:
+    wrong = [name for name, fault in mark.result.points.items() if fault not in ("", "not reached")]
+    return f"wrong {', '.join(wrong)}" if wrong else mark.result.message.partition("\n")[0][:200]
+
+
+def _as_text(text: str) -> str:
+    """A spreadsheet runs "=1+1", and reads "007" as a number. A leading apostrophe keeps such a name as text."""
+    return printable(text if not text or text[0].isalpha() else f"'{text}")
+
+
+def _write_page(path: Path, title: str, sections: Sequence[Sequence[Block]]) -> None:
+    html = "\n".join(f"<section>{Blocks(blocks)._repr_html_()}</section>" for blocks in sections)
+    write_atomically(path, PAGE.format(title=escape(printable(title)), sections=html).encode("utf-8"))
