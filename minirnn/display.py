@@ -18,6 +18,8 @@ import rich.text
 from minirnn.terminal import console, printable
 
 COLOURS = {"good": ("green", "#1f9d55"), "bad": ("red", "#e5484d"), "unsure": ("yellow", "#c47f00")}
+# Jupyter would break a long line of a <pre> at any letter.
+WHOLE_WORDS = "white-space:pre-wrap;word-break:normal;overflow-wrap:break-word"
 
 
 @dataclass
@@ -124,5 +126,5 @@ def _html(block: Block) -> str:
         lines = [f"<div{mark if marked else ''}>{escape(printable(row))}</div>" for row, marked in block.rows()]
         return f'<pre style="white-space:pre;overflow-x:auto;margin:0 0 1em">{"".join(lines)}</pre>'
     if isinstance(block, Code):
-        return f"<pre>{escape(printable(block.text))}</pre>"
+        return f'<pre style="{WHOLE_WORDS}">{escape(printable(block.text))}</pre>'
     return f"<p>{escape(printable(block))}</p>"

@@ -10,8 +10,9 @@ from minirnn.exercises import catalogue
 from minirnn.exercises.answers import source_of
 from minirnn.exercises.checker import Checker
 from minirnn.exercises.folder import Folder
-from minirnn.exercises.grading import Result, Unchecked, grade
+from minirnn.exercises.grading import grade
 from minirnn.exercises.processes import grade_file
+from minirnn.exercises.result import Result, Unchecked
 from minirnn.files import PathLike
 
 __all__ = ["Checker", "Result", "check", "hint", "init", "names", "save", "show", "solution"]

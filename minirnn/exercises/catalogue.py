@@ -62,9 +62,13 @@ class Exercise(Task):
         hints = getattr(self.module, "HINTS", [])
         return [hints] if isinstance(hints, str) else list(hints)
 
+    @property
+    def is_find_the_bug(self) -> bool:
+        return self.name.startswith("bug_")
+
     def hints_before_feedback(self) -> int:
         """In a "find the bug" exercise, the cause and the line are the answer, so they wait for the last hint."""
-        return len(self.all_hints) if self.name.startswith("bug_") else 0
+        return len(self.all_hints) if self.is_find_the_bug else 0
 
 
 @functools.cache

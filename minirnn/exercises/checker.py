@@ -11,9 +11,14 @@ from minirnn.check import diagnose, gradcheck
 from minirnn.check.axes import hand_written_axes
 from minirnn.check.cell_inputs import WrappedCell, input_shapes, scan_by_name
 from minirnn.check.debugger import debug
-from minirnn.check.patterns import Axes, close, pattern
+from minirnn.check.diagnosis import LIKE
+from minirnn.check.patterns import Axes
+from minirnn.exercises.cell_credit import cell_parts
+from minirnn.exercises.comparing import RTOL, difference
+from minirnn.exercises.credit import Part
 from minirnn.exercises.feedback import cause, faulty_line
-from minirnn.exercises.rules import Refused, call_by_the_rules, stray_arrays
+from minirnn.exercises.op_credit import Runs, op_parts
+from minirnn.exercises.rules import Refused, Stray, call_by_the_rules, stray_arrays
 from minirnn.ops.cell import Cell, Step
 from minirnn.ops.cell_shapes import CellShapes
 from minirnn.tensor import Op, Tensor, grad
@@ -26,8 +31,12 @@ class Checker:
     def __init__(self, rng: np.random.Generator, verifying: bool = False) -> None:
         self.rng, self._verifying = rng, verifying  # is the answer the exercise's own solution?
         self._points: dict[str, str] = {}  # what is wrong with each, or "" if nothing
-        self._strays: set[str] = set()  # arrays that the answer reads from outside itself
+        self._strays: dict[str, Stray] = {}
         self._feedback: Iterator[str] | None = None  # on the first wrong op or cell; worked out only when read
+        self._named_mistake = ""  # what `diagnose` called it, once the feedback has been read
+        self._parts: list[Iterator[Part]] = []  # partial credit, which is also worked out only when read
+        self._covered: set[str] = set()  # the points that `_parts` look into
+        self._sequences: list[tuple[Mapping[str, Any], Cell]] = []  # what `sequence` has made, and for which cell
 
     def sizes(self, count: int) -> list[int]:
         """Small sizes, all different, so that a confused axis can't go unnoticed."""
@@ -45,7 +54,9 @@ class Checker:
 
     def sequence(self, cell: Cell, masked: bool = False) -> dict[str, Any]:
         """Random `x`, initial states and weights, and perhaps `mask`, for a cell like this one."""
-        return self._sequence(cell, masked, *self.sizes(4))
+        inputs = self._sequence(cell, masked, *self.sizes(4))
+        self._sequences.append((inputs, cell))
+        return inputs
 
     def _sequence(self, cell: Cell, masked: bool, B: int, T: int, I: int, H: int) -> dict[str, Any]:
         inputs = {name: self.normal(*shape) for name, shape in input_shapes(cell, B, T, I, H).items()}
@@ -60,8 +71,14 @@ class Checker:
         """One point, for numbers that agree to `rtol` of the largest."""
         self._compare(name, got, expected, rtol, Axes())
 
-    def op(self, answer: type[Op], solution: type[Op], inputs: Any, **diagnosis: Any) -> None:
-        """A point for forward and one for each gradient. With `like=...`, `mr.diagnose` names a mistake."""
+    def op(
+        self, answer: type[Op], solution: type[Op], inputs: Any, step_of: Cell | None = None, **diagnosis: Any
+    ) -> None:
+        """A point for forward and one for each gradient. With `like=...`, `mr.diagnose` names a mistake.
+
+        An op that runs a cell earns partial credit gate by gate. The cell is known from `like`, or from `sequence`
+        if that made the inputs. `step_of` gives it for an op that is a single step.
+        """
         if not isinstance(inputs, Mapping):  # a list, in the order of forward's arguments
             names = [*inspect.signature(solution().forward).parameters, *map(str, range(len(inputs)))]
             inputs = dict(zip(names, inputs, strict=False))
@@ -73,6 +90,11 @@ class Checker:
         axes = hand_written_axes({name: np.asarray(x) for name, x in inputs.items()}, [*map(np.asarray, outputs)])
         gradients = self.call(mine.backward, *upstream)
         self._compare_each([f"d{name}" for name in inputs], gradients, as_tuple(right.backward(*upstream)), axes)
+        if cell := step_of or self._cell_run_on(inputs, diagnosis.get("like")):
+            runs = Runs(answer, self.call), Runs(solution, lambda method, *arguments: method(*arguments))
+            go_backwards = diagnosis.get("go_backwards", False)
+            self._parts.append(op_parts(*runs, cell, inputs, go_backwards, self._spare_rng()))
+            self._covered |= {"forward", *[f"d{name}" for name in inputs]}
         if self._feedback is None and self._wrong_points() > wrong_before:
             self._feedback = self._explain(answer, list(inputs.values()), diagnosis)
 
@@ -95,8 +117,19 @@ class Checker:
             self._compare_each(["forward"] * len(right), [y.data for y in mine], [y.data for y in right], {})
             got, expected = ([dx.data for dx in grad(outputs, leaves, upstream)] for outputs in (mine, right))
             self._compare_each([f"d{name}" for name in inputs], got, expected, axes)
+        self._parts.append(cell_parts(_CellUnderRules(answer, self, H), solution, H, inputs, self._spare_rng()))
+        self._covered |= {"forward", *[f"d{name}" for name in inputs]}
         if explain and self._feedback is None and self._wrong_points() > wrong_before:
             self._feedback = self._explain(answer, [], {"like": like, "masked": True})
+
+    def _cell_run_on(self, inputs: Mapping[str, Any], like: str | None) -> Cell | None:
+        if like in LIKE:
+            return LIKE[like]()
+        return next((cell for made, cell in self._sequences if made["x"] is inputs.get("x")), None)
+
+    def _spare_rng(self) -> np.random.Generator:
+        """A generator for partial credit, which leaves the exercise's own random numbers as they are."""
+        return self.rng.spawn(1)[0]
 
     def _wrong_points(self) -> set[str]:
         return {name for name, fault in self._points.items() if fault}
@@ -107,6 +140,7 @@ class Checker:
         if options:
             diagnosis = diagnose(answer, **options)
             mention_forward, report = mention_forward and diagnosis.mistake is None, diagnosis.debug_report
+            self._named_mistake = diagnosis.mistake or ""
             yield from cause(diagnosis)
         if mention_forward:
             yield "Forward doesn't compute what the task asks for. Mend that first."
@@ -126,10 +160,10 @@ class Checker:
             if right is not None and len(values) != len(names):
                 self._points[name] = f"{len(values)} value(s) came back, expected {len(names)}"
             elif right is not None:
-                self._compare(name, values[k], right, 1e-9, axes.get(name[1:], Axes()))
+                self._compare(name, values[k], right, RTOL, axes.get(name[1:], Axes()))
 
     def _compare(self, name: str, got: Any, expected: Any, rtol: float, axes: Axes) -> None:
-        self._points[name] = self._points.get(name) or _difference(got, np.asarray(expected, float), rtol, axes)
+        self._points[name] = self._points.get(name) or difference(got, np.asarray(expected, float), rtol, axes)
 
 
 class _CellUnderRules(WrappedCell):
@@ -153,22 +187,5 @@ class _CellUnderRules(WrappedCell):
         if shapes != expected:
             place = f"{method.__name__} (line {method.__code__.co_firstlineno})"
             wanted = f"a {expected[0]} for each of" if len(set(expected)) == 1 else f"{expected} for"
-            raise Refused(f"{place} returned shapes {shapes}, expected {wanted} {names}.")
+            raise Refused(f"{place} returned shapes {shapes}, expected {wanted} {names}.", "wrong-shape")
         return result
-
-
-def _difference(got: Any, expected: NDArray[Any], rtol: float, axes: Axes) -> str:
-    try:
-        array = np.asarray(np.nan if got is None else got, float)
-    except (TypeError, ValueError):
-        return f"a {type(got).__name__} came back, expected numbers"
-    if got is None or array.shape != expected.shape:
-        return f"{'None' if got is None else f'shape {array.shape}'} came back, expected shape {expected.shape}"
-    if close(array, expected, rtol):
-        return ""
-    if not np.isfinite(array).all():
-        return "holds NaN or infinity"
-    errors = np.abs(array - expected)
-    where = axes.where(np.argwhere(errors > rtol * np.abs(expected).max()).tolist(), array.shape)
-    found = pattern(array, expected, axes) or f"off by up to {errors.max():.2g}"
-    return f"wrong in {where}: {found}" if where else found

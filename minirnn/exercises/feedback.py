@@ -2,6 +2,25 @@
 
 from minirnn.check import MISTAKES, Diagnosis
 from minirnn.check.debugger import DebugReport
+from minirnn.exercises.credit import NOT_REACHED, Part, Points
+
+MOST_PLACES = 2
+
+
+def label(points: Points, parts: list[Part]) -> str:
+    """A label for a mistake that has no name, such as "wrong-gate-z" or "sign-of-path-to-h_prev"."""
+    if points.get("forward"):
+        return "wrong-forward"
+    wrong = [part for part in parts if part.fault and part.about]
+    places = list(dict.fromkeys(part.about for part in wrong))
+    faults = [part.fault for part in wrong]
+    if not wrong:
+        places = [name.replace(" ", "-") for name, fault in points.items() if fault not in ("", NOT_REACHED)]
+        faults = [fault for fault in points.values() if fault]
+    if not places or len(places) > MOST_PLACES:
+        return "wrong-in-many-places"
+    only_signs = all(fault.endswith("the wrong sign") for fault in faults)
+    return ("sign-of-" if only_signs else "wrong-") + "-and-".join(places)
 
 
 def cause(diagnosis: Diagnosis) -> list[str]:

@@ -1,160 +1,147 @@
 """Grading one answer in this process."""
 
-import ctypes
-import io
-import itertools
 import secrets
-import threading
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from minirnn.display import Block, Code, Headline, Report, Table
+from minirnn.check.time_limit import OutOfTime, run_users_code_within
+from minirnn.exercises import credit, printing
 from minirnn.exercises.catalogue import Exercise, run_source
 from minirnn.exercises.checker import Checker
+from minirnn.exercises.credit import NOT_REACHED, Part, Points
+from minirnn.exercises.feedback import label
+from minirnn.exercises.result import Result
 from minirnn.exercises.rules import Refused
 from minirnn.places import describe, users_line
 from minirnn.tensor.mode import switched
+
+__all__ = ["FEEDBACK_SECONDS", "SECONDS", "Result", "grade"]
 
 ROUNDS = 3
 SECONDS = 10.0
 FEEDBACK_SECONDS = 10.0
 
 
-@dataclass(repr=False)
-class Result(Report):
-    """`score` is the share of `points` earned. Each point's entry says what is wrong, and is "" if nothing is.
-
-    `mistake` is a short label for the cause, which is the same for everyone who made that mistake.
-    """
-
-    name: str
-    passed: bool = False
-    score: float = 0.0
-    points: dict[str, str] = field(default_factory=dict)
-    message: str = ""
-    printed: str = ""
-    mistake: str = ""
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def blocks(self) -> list[Block]:
-        verdict = ("passed.", "good") if self.passed else (f"not yet. Score {self.score:.0%}.", "unsure")
-        blocks: list[Block] = [Headline(f"{self.name}: {verdict[0]}", verdict[1])]
-        if set(self.points.values()) - {"", "not reached"}:
-            blocks.append(Table(["", "result"], [[name, fault or "right"] for name, fault in self.points.items()]))
-        for indented, group in itertools.groupby(self.message.splitlines(), lambda line: line.startswith(" ")):
-            lines = list(group)
-            blocks += [Code("\n".join(lines))] if indented else lines
-        if self.printed:
-            blocks += ["Your code printed:", Code(self.printed)]
-        return blocks
-
-
-class Unchecked(Result):
-    """An answer to a handout, whose checks only the instructor has."""
-
-    def blocks(self) -> list[Block]:
-        return [Headline(f"{self.name}: saved. Only your instructor can mark it."), *self.message.splitlines()]
-
-
-class OutOfTime(BaseException):
-    """Not an Exception, so that a learner's `except Exception` lets it through."""
-
-
 def grade(
     exercise: Exercise, load: Callable[[], Any], seed: int | None, seconds: float = SECONDS, hints_seen: int = 0
 ) -> Result:
-    """Grade what `load` returns. A point that the untouched starter gets too can be lost, but earns nothing."""
+    """Grade what `load` returns. credit.py says how an answer that fails is scored."""
     seed = secrets.randbits(32) if seed is None else seed
-    wanted, fault = _attempt(exercise, lambda: exercise.module, seed, 60, verifying=True)
-    if fault or any(wanted._points.values()) or not wanted._points:
-        raise ValueError(f"{exercise.path.name}: the exercise's own solution doesn't pass. {fault or wanted._points}")
-    free, _ = _attempt(exercise, lambda: run_source(exercise.starter, "starter"), seed, seconds)
-    with redirect_stdout(_FirstLines()) as printed, redirect_stderr(printed):
-        test, message = _attempt(exercise, load, seed, seconds)
-    if not message and test._feedback is not None:
-        needed = exercise.hints_before_feedback()
-        waiting = f"The cause and the line are shown after the last hint. You have seen {hints_seen} of {needed}."
-        message = waiting if hints_seen < needed else _feedback_until_timeout(test._feedback)
+    wanted = _Attempt(exercise, lambda: exercise.module, seed, 60, verifying=True)
+    if wanted.message or any(wanted.points.values()) or not wanted.points:
+        fault = wanted.message or wanted.points
+        raise ValueError(f"{exercise.path.name}: the exercise's own solution doesn't pass. {fault}")
+    with printing.caught() as printed:
+        mine = _Attempt(exercise, load, seed, seconds)
+    points = {name: mine.points.get(name, NOT_REACHED) for name in wanted.points}
+    if not mine.message and not any(points.values()):
+        return Result(exercise.name, True, 1.0, points, printed=printed())
 
-    points = {name: test._points.get(name, "not reached") for name in wanted._points}
-    passed = not message and not any(points.values())
-    counted = [fault for name, fault in points.items() if fault or free._points.get(name) != ""]
-    score = 1.0 if passed else counted.count("") / max(len(counted), counted.count("") + 1)
-    if test._strays and not passed:
-        stray = min(test._strays)
-        message = f"Your code reads {stray}, an array from outside it. Did you mean self.{stray}?\n{message}".strip()
-    mistake = "" if passed else f"wrong-{next((name for name in points if points[name]), 'answer')}"
-    return Result(exercise.name, passed, round(score, 4), points, message, printed.getvalue().rstrip(), mistake)
+    with printing.caught():  # from here on the answer runs many more times, and what it prints would only confuse
+        free = _Attempt(exercise, lambda: run_source(exercise.starter, "starter"), seed, seconds)
+        parts = {} if exercise.is_find_the_bug else _marked_parts(mine, wanted)
+        free_parts = _faults(free.parts()) if parts else {}
+        score = credit.score(points, free.points, _faults(parts), free_parts, wanted.test._covered)
+
+        message, needed = mine.message, exercise.hints_before_feedback()
+        if not message and mine.test._feedback is not None:
+            waiting = f"The cause and the line are shown after the last hint. You have seen {hints_seen} of {needed}."
+            message = waiting if hints_seen < needed else mine.feedback()
+    mistake = mine.mistake or mine.test._named_mistake or label(points, list(parts.values()))
+    if mine.test._strays:
+        stray = mine.test._strays[min(mine.test._strays)]
+        if mistake == "used-library" and stray.is_tensor:  # arithmetic on that Tensor is what ran the library
+            message = message.partition("\n")[2]
+        message, mistake = f"{stray.advice}\n{message}".strip(), "outside-variable"
+    return Result(exercise.name, False, round(score, 4), _faults(parts) | points, message, printed(), mistake)
 
 
-def _attempt(
-    exercise: Exercise, load: Callable[[], Any], seed: int, seconds: float, verifying: bool = False
-) -> tuple[Checker, str]:
-    """Run the checks a few times over. Return the points, and a message if there is more to say."""
-    test = Checker(np.random.default_rng([seed, *exercise.name.encode()]), verifying)
-    answer, message = None, ""
-    try:
-        with _time_limit(seconds), switched("recording", True), np.errstate(all="ignore"):
-            answer = load()
+class _Attempt:
+    """The checks, run a few times over on one answer. `message` and `mistake` say why, if they didn't finish."""
+
+    def __init__(
+        self, exercise: Exercise, load: Callable[[], Any], seed: int, seconds: float, verifying: bool = False
+    ) -> None:
+        self.test = Checker(np.random.default_rng([seed, *exercise.name.encode()]), verifying)
+        self.seconds, self.points = seconds, self.test._points
+        self.message = self.mistake = ""
+        self.answer = None
+
+        def run_checks() -> None:
+            self.answer = load()
             for _ in range(ROUNDS):
-                exercise.module.check(answer, test)
-    except Refused as error:
-        test._points, message = {}, str(error)
-    except (Exception, SystemExit, OutOfTime) as error:
-        message = _error_message(error, answer, seconds)
-    return test, message
+                exercise.module.check(self.answer, self.test)
+
+        try:
+            _run(seconds, run_checks)
+        except Refused as error:
+            self.points, self.message, self.mistake = {}, str(error), error.mistake
+        except (Exception, SystemExit, OutOfTime) as error:
+            self.mistake, self.message = _explain_error(error, self.answer, seconds)
+
+    def parts(self) -> dict[str, Part]:
+        """The points of partial credit, by name. One that was marked several times has to be right every time."""
+        found: dict[str, Part] = {}
+
+        def mark() -> None:
+            for parts in self.test._parts:
+                with suppress(Exception, SystemExit):  # an answer that can't do a single step gets no credit for one
+                    for part in parts:
+                        if part.name not in found or not found[part.name].fault:
+                            found[part.name] = part
+
+        if self.points and self.mistake != "too-slow":
+            with suppress(OutOfTime):
+                _run(self.seconds, mark)
+        return found
+
+    def feedback(self) -> str:
+        """As much as can be worked out in time. That runs the answer many more times, and can't affect its mark."""
+        lines: list[str] = []
+        with suppress(Exception, SystemExit, OutOfTime):
+            run_users_code_within(FEEDBACK_SECONDS, lambda: lines.extend(self.test._feedback or ()))
+        return "\n".join(lines)
 
 
-def _feedback_until_timeout(feedback: Iterator[str]) -> str:
-    """As much as can be worked out. That runs the answer many more times, which must not affect its mark."""
-    lines = []
-    with (
-        redirect_stdout(_FirstLines()) as unread,
-        redirect_stderr(unread),
-        suppress(Exception, SystemExit, OutOfTime),
-        _time_limit(FEEDBACK_SECONDS),
-    ):
-        for line in feedback:
-            lines.append(line)
-    return "\n".join(lines)
+def _run(seconds: float, work: Callable[[], None]) -> None:
+    with switched("recording", True), np.errstate(all="ignore"):
+        run_users_code_within(seconds, work)
 
 
-def _error_message(error: BaseException, answer: Any, seconds: float) -> str:
+def _marked_parts(mine: _Attempt, wanted: _Attempt) -> dict[str, Part]:
+    """The answer's partial credit. A point that the solution doesn't get can't suit this exercise, and is left out."""
+    found = mine.parts()
+    possible = wanted.parts() if found else {}
+    if not possible:
+        return {}
+    parts = {name: Part(name, "", NOT_REACHED) for name in possible} | found
+    return {name: part for name, part in parts.items() if _counts(part, possible)}
+
+
+def _counts(part: Part, possible: dict[str, Part]) -> bool:
+    if part.name in possible:
+        return not possible[part.name].fault
+    return bool(part.fault)
+
+
+def _faults(parts: dict[str, Part]) -> Points:
+    return {name: part.fault for name, part in parts.items()}
+
+
+def _explain_error(error: BaseException, answer: Any, seconds: float) -> tuple[str, str]:
+    """A label for the mistake, and a message."""
     line = users_line(traceback.extract_tb(error.__traceback__))
     if isinstance(error, OutOfTime):
-        return f"Still running after {seconds:g} seconds. Is there an endless loop?\n  at {line}"
+        return "too-slow", f"Still running after {seconds:g} seconds. Is there an endless loop?\n  at {line}"
     if isinstance(error, SyntaxError) and error.lineno:
-        return f"{type(error).__name__}: {error.msg}\n  at line {error.lineno}: {(error.text or '').strip()}"
+        place = f"line {error.lineno}: {(error.text or '').strip()}"
+        return "syntax-error", f"{type(error).__name__}: {error.msg}\n  at {place}"
     if isinstance(error, NotImplementedError):
-        return f"There is still code to write.\n  at {line}"
+        return "unfinished", f"There is still code to write.\n  at {line}"
     if isinstance(error, AttributeError) and answer is not None and error.obj is answer:
-        return f"The answer must define {error.name}. Keep the names that the starter gave."
-    return describe(error).replace("_CellUnderRules", "your cell")
-
-
-@contextmanager
-def _time_limit(seconds: float) -> Iterator[None]:
-    """Raise OutOfTime in this thread, wherever it then is. That needs no alarm signal, so it works on Windows."""
-    arguments = ctypes.c_ulong(threading.get_ident()), ctypes.py_object(OutOfTime)
-    timer = threading.Timer(seconds, ctypes.pythonapi.PyThreadState_SetAsyncExc, arguments)
-    timer.daemon = True
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-
-
-class _FirstLines(io.StringIO):
-    """Keeps the start of what an answer prints, since a print inside an endless loop would fill the memory."""
-
-    def write(self, text: str) -> int:
-        super().write(text[: max(1500 - self.tell(), 0)])
-        return len(text)
+        return "missing-name", f"The answer must define {error.name}. Keep the names that the starter gave."
+    return f"raises-{type(error).__name__}", describe(error).replace("_CellUnderRules", "your cell")

@@ -8,10 +8,11 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from minirnn.ops.cell import Cell
 from minirnn.places import users_line
 from minirnn.tensor import Tensor
 
@@ -23,12 +24,24 @@ PLUMBING = {
     "minirnn.ops.cell_shapes",
     "minirnn.guards.step_calls",
     "minirnn.tensor.devices",
-    "minirnn.exercises.grading",
+    "minirnn.exercises.cell_credit",
+    "minirnn.exercises.printing",
 }
 
 
 class Refused(Exception):
     """The answer broke a rule, so nothing that it computed counts."""
+
+    def __init__(self, message: str, mistake: str = "broke-a-rule") -> None:
+        super().__init__(message)
+        self.mistake = mistake
+
+
+class Stray(NamedTuple):
+    """An array that an answer reads from outside itself."""
+
+    advice: str
+    is_tensor: bool
 
 
 def call_by_the_rules(function: Callable[..., Any], arguments: Sequence[Any], library: bool) -> Any:
@@ -54,24 +67,37 @@ def call_by_the_rules(function: Callable[..., Any], arguments: Sequence[Any], li
         else:
             sys.setprofile(profiler)
         if borrowed:  # this is the cause of any error that followed
-            raise Refused(borrowed[0])
+            raise Refused(borrowed[0], "used-library")
     if result is None:
-        raise Refused(f"{name} returned nothing. Is a `return` missing?")
+        raise Refused(f"{name} returned nothing. Is a `return` missing?", "no-return")
     for k, (before, after) in enumerate(zip(arguments, given, strict=True)):
         if not _unchanged(before, after):
             argument = [*inspect.signature(function).parameters, *["an argument"] * len(given)][k]
             raise Refused(
                 f"{name} changed {argument}, which its caller may still need. `+=` and `[...] =` write into the "
-                "original, so make a new array, or work on a copy."
+                "original, so make a new array, or work on a copy.",
+                "changed-argument",
             )
     return result
 
 
-def stray_arrays(function: Callable[..., Any]) -> set[str]:
+def stray_arrays(function: Callable[..., Any]) -> dict[str, Stray]:
     """The global arrays that `function` reads. In a notebook, `w` for `self.w` finds the chapter's own `w`."""
     code, namespace = getattr(function, "__code__", None), getattr(function, "__globals__", {})
     names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"} if code else set()
-    return {name for name in names if isinstance(namespace.get(name), Tensor | np.ndarray)}
+    owner, strays = getattr(function, "__self__", None), {}
+    for name in names:
+        if not isinstance(namespace.get(name), Tensor | np.ndarray):
+            continue
+        if owner is None:
+            fix = "Use only the function's own arguments."
+        elif isinstance(owner, Cell):
+            fix = f'Did you mean step.load("{name}")?'
+        else:
+            fix = f"Did you mean self.{name}?"
+        advice = f"Your code reads {name}, an array from outside it. {fix}"
+        strays[name] = Stray(advice, isinstance(namespace[name], Tensor))
+    return strays
 
 
 def _unchanged(before: Any, after: Any) -> bool:

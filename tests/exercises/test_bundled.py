@@ -127,8 +127,9 @@ def test_recurrent_solutions_are_the_real_cells_and_each_planted_bug_has_a_name(
 
 def test_credit_is_per_gradient_and_a_mistake_is_named():
     result = graded("bptt", EXERCISES["bptt"].solution.replace("dw +=", "dw ="))
-    assert result.score == 0.8 and [name for name, fault in result.points.items() if fault] == ["dw"]
-    assert "weight-grad-overwritten" in result.message
+    wrong = [name for name, fault in result.points.items() if fault]
+    assert result.score == 0.8 and wrong == ["loop: joins your steps", "dw"]
+    assert "weight-grad-overwritten" in result.message and result.mistake == "weight-grad-overwritten"
 
 
 HEAD = "import numpy as np, minirnn as mr\n"

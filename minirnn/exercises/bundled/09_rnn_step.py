@@ -36,4 +36,5 @@ HINTS = [
 def check(answer, test):
     B, I, H = test.sizes(3)
     shapes = {"x": (B, I), "h_prev": (B, H), "w": (I, H), "u": (H, H), "b": (H,)}
-    test.op(answer.RNNStep, RNNStep, {name: test.normal(*shape) for name, shape in shapes.items()})
+    inputs = {name: test.normal(*shape) for name, shape in shapes.items()}
+    test.op(answer.RNNStep, RNNStep, inputs, step_of=mr.ops.cells.RNN())

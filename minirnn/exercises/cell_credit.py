@@ -1,0 +1,98 @@
+"""Partial credit for a Cell: one step, with one gradient switched on at a time.
+
+Backward is linear. So each gradient that comes in can be followed alone, to each gate and each previous state. What
+comes back through u is treated as one more gradient that comes in. Then a wrong gate doesn't spoil dh_prev as well.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minirnn.check.cell_inputs import WrappedCell, matrix_labels, scan_by_name
+from minirnn.exercises.credit import Part, route
+from minirnn.ops.cell import Cell, Step
+from minirnn.ops.cell_shapes import CellShapes
+from minirnn.tensor import Tensor, grad
+
+Arrays = Mapping[str, NDArray[Any]]
+THROUGH_U = "through u"
+
+
+def cell_parts(answer: Cell, solution: Cell, H: int, inputs: Arrays, rng: np.random.Generator) -> Iterator[Part]:
+    """`inputs` are those of a whole sequence, of which the first step is used."""
+    inputs = {**inputs, "x": inputs["x"][:, :1]}
+    shapes, B = CellShapes(solution, H), len(inputs["x"])
+    sources = {f"d{name}": {name: rng.normal(size=(B, *shape))} for name, shape in shapes.carried.items()}
+    experiments: list[tuple[str, Arrays, Arrays]] = [(source, given, {}) for source, given in sources.items()]
+    if shapes.u:
+        experiments.append((THROUGH_U, {}, {gate: rng.normal(size=(B, shapes.u[0])) for gate in solution.gates}))
+
+    for training in (True, False):
+        some_gate_is_close = False
+        for source, upstream, through_u in experiments:
+            got, right = (
+                _one_step(_CutAtU(cell, through_u), solution, H, inputs, upstream, training)
+                for cell in (answer, solution)
+            )
+            for target, about in right:
+                for part in route(source, target, about, got[target, about], right[target, about]):
+                    if about.startswith("gate") and (not part.fault or part.fault.startswith("the right gradient")):
+                        some_gate_is_close = True
+                    if source == THROUGH_U and not part.fault and not some_gate_is_close:
+                        part = Part(part.name, "", "counts once a gate is right")  # any nonsense can be passed on
+                    yield part
+
+
+def _one_step(
+    cell: Cell, like: Cell, H: int, inputs: Arrays, upstream: Arrays, training: bool
+) -> dict[tuple[str, str], NDArray[Any]]:
+    """All that one backward step hands on. Each is under its name, and what it is about."""
+    leaves = {name: Tensor(x, requires_grad=True) for name, x in inputs.items()}
+    y, *states = scan_by_name(cell, like, H, leaves, training=training)
+    outputs = dict(zip(like.states, states, strict=True))
+    if like.output_name and like.output_name not in outputs:
+        outputs[like.output_name] = y
+    doutputs = [upstream.get(name, np.zeros(output.shape)) for name, output in outputs.items()]
+    gradients = grad(list(outputs.values()), list(leaves.values()), doutputs)
+    d = {name: gradient.data for name, gradient in zip(leaves, gradients, strict=True)}
+
+    # A gate's gradient shows in its own columns of the weights' gradients.
+    weights = np.vstack([d[name] for name in ("w", "u", "b") if name in d])
+    found = {(f"da_{gate}", f"gate-{gate}"): weights[:, part] for gate, part in CellShapes(like, H).columns.items()}
+    found |= {(f"d{name}_prev", f"path-to-{name}_prev"): d[f"{name}0"] for name in like.states}
+    found |= {(f"d{name}", f"d{name}"): d["vectors"][k] for k, name in enumerate(like.vectors)}
+    return found | {(f"d{name}", f"d{name}"): d[label] for name, label in matrix_labels(like).items()}
+
+
+class _CutAtU(WrappedCell):
+    """A cell whose backward gets `through_u[gate]`, or else zeros, in place of each gate's da uᵀ."""
+
+    def __init__(self, cell: Cell, through_u: Arrays) -> None:
+        super().__init__(cell)
+        self.through_u = through_u
+
+    def forward(self, step: Step, *state: Any) -> Any:
+        return self.cell.forward(step, *state)
+
+    def backward(self, step: Step, *dstate: Any) -> Any:
+        return self.cell.backward(_StepCutAtU(step, self.through_u), *dstate)
+
+
+class _StepCutAtU:
+    def __init__(self, step: Step, through_u: Arrays) -> None:
+        self.step, self.through_u = step, through_u
+
+    def affine_backward(self, **da: Any) -> Any:
+        self.step.input_backward(**da)
+        return self.recurrent_backward(**da)
+
+    def recurrent_backward(self, **dq: Any) -> Any:
+        dh = np.zeros_like(self.step.recurrent_backward(**dq))
+        for gate in dq:
+            dh += self.through_u.get(gate, 0)
+        return dh
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.step, name)

@@ -1,0 +1,30 @@
+"""Saying how a learner's numbers differ from the solution's."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minirnn.check.patterns import Axes, close, pattern
+
+RTOL = 1e-9
+NO_PATTERN = "off by up to"
+
+
+def difference(got: Any, expected: NDArray[Any], rtol: float = RTOL, axes: Axes | None = None) -> str:
+    """What is wrong with `got`, or "" if nothing is."""
+    axes = axes or Axes()
+    try:
+        array = np.asarray(np.nan if got is None else got, float)
+    except (TypeError, ValueError):
+        return f"a {type(got).__name__} came back, expected numbers"
+    if got is None or array.shape != expected.shape:
+        return f"{'None' if got is None else f'shape {array.shape}'} came back, expected shape {expected.shape}"
+    if close(array, expected, rtol):
+        return ""
+    if not np.isfinite(array).all():
+        return "holds NaN or infinity"
+    errors = np.abs(array - expected)
+    where = axes.where(np.argwhere(errors > rtol * np.abs(expected).max()).tolist(), array.shape)
+    found = pattern(array, expected, axes) or f"{NO_PATTERN} {errors.max():.2g}"
+    return f"wrong in {where}: {found}" if where else found

@@ -1,0 +1,138 @@
+"""Partial credit for an Op that runs a cell: its gates on one step, what it makes of them, and then its loop.
+
+The op takes x, the initial states, w, u, b and perhaps a mask. For one row and one step, its db is its da. So the
+learner's own da can be read off, and the later lines are marked on what they do with it, as a teacher would.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minirnn.check.patterns import close
+from minirnn.exercises.comparing import RTOL, difference
+from minirnn.exercises.credit import LOOP, STEP, Part, is_zero, route
+from minirnn.ops.cell import Cell
+from minirnn.ops.cell_shapes import CellShapes
+from minirnn.tensor import Op
+from minirnn.tensor.op import as_tuple
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+class Runs:
+    """Runs an op on named inputs. `call` calls a method, as `Checker.call` does."""
+
+    def __init__(self, kind: type[Op], call: Callable[..., Any]) -> None:
+        self.kind, self.call = kind, call
+
+    def outputs(self, inputs: Arrays) -> Sequence[NDArray[Any]]:
+        return as_tuple(self.call(self.kind().forward, *inputs.values()))
+
+    def gradients(self, inputs: Arrays, upstream: Sequence[NDArray[Any]]) -> Arrays:
+        """A gradient that is missing or has the wrong shape becomes NaN, which costs only its own points."""
+        op = self.kind()
+        self.call(op.forward, *inputs.values())
+        found = {}
+        for (name, x), dx in zip(inputs.items(), as_tuple(self.call(op.backward, *upstream)), strict=True):
+            if name != "mask":
+                found[name] = np.asarray(dx, float) if np.shape(dx) == x.shape else np.full(x.shape, np.nan)
+        return found
+
+
+def op_parts(
+    answer: Runs, solution: Runs, cell: Cell, inputs: Arrays, go_backwards: bool, rng: np.random.Generator
+) -> Iterator[Part]:
+    """An `x` with no time axis means an op for a single step, which has no loop."""
+    states = list(inputs)[1 : 1 + len(cell.states)]
+    names = ["x", *states, "w", "u", "b"]  # whatever the exercise calls them
+    names += ["mask" if np.asarray(inputs[name]).dtype == bool else name for name in list(inputs)[len(names) :]]
+    inputs = dict(zip(names, inputs.values(), strict=True))
+    one_row = _at_step({name: x[:1] if name in ("x", "mask", *states) else x for name, x in inputs.items()}, 0)
+    parts = list(_step_parts(answer, solution, cell, one_row, states, rng))
+    yield from parts
+    if inputs["x"].ndim == 3:
+        upstream = [rng.normal(size=y.shape) for y in solution.outputs(inputs)]
+        got = answer.gradients(inputs, upstream)
+        chained = _chain_of_steps(answer, solution, inputs, states, upstream, go_backwards)
+        wrong = [f"d{name}" for name in got if difference(got[name], chained[name])]
+        name = f"{LOOP}joins your steps"
+        if all(part.fault for part in parts):  # zeros, too, are the same at any length
+            yield Part(name, "", "counts once a part of the step is right")
+        else:
+            yield Part(name, "loop", f"not for {', '.join(wrong)}" if wrong else "")
+
+
+def _step_parts(
+    answer: Runs, solution: Runs, cell: Cell, inputs: Arrays, states: list[str], rng: np.random.Generator
+) -> Iterator[Part]:
+    upstream = [rng.normal(size=y.shape) for y in solution.outputs(inputs)]
+    sources = ["dy", *[f"d{name}" for name in cell.states]][-len(upstream) :]
+    columns = CellShapes(cell, inputs[states[0]].shape[1]).columns
+    for k, source in enumerate(sources):
+        alone = [dy if j == k else np.zeros_like(dy) for j, dy in enumerate(upstream)]
+        got, right = answer.gradients(inputs, alone), solution.gradients(inputs, alone)
+        for gate, block in columns.items():
+            target, about = (f"da_{gate}", f"gate-{gate}") if len(columns) > 1 else ("da", "da")
+            for part in route(source, target, about, got["b"][..., block], right["b"][..., block]):
+                if part.fault and close(got["b"][..., block].ravel(), alone[k].ravel(), RTOL):
+                    part.fault = f"just {source}, with no factor for the slope of the activation"
+                yield part
+        for state, name in zip(cell.states[1:], states[1:], strict=True):
+            yield from route(source, f"d{state}_prev", f"path-to-{state}_prev", got[name], right[name])
+
+    # With a second bias, db has two rows: dp and dq. Otherwise both are da.
+    got, right = answer.gradients(inputs, upstream), solution.gradients(inputs, upstream)
+    errors = np.atleast_2d(got["b"] - right["b"])
+    dp_error, dq_error, h = errors[0], errors[-1], states[0]
+    passed_on = {
+        "x": inputs["w"] @ dp_error,
+        h: inputs["u"] @ dq_error,
+        "w": np.outer(inputs["x"], dp_error),
+        "u": np.outer(inputs[h], dq_error),
+    }
+    for name, error in passed_on.items():
+        follows = not is_zero(got["b"]) and close(got[name], right[name] + error, RTOL)
+        yield Part(f"{STEP}your da -> d{name}", f"d{name}", "" if follows else difference(got[name], right[name]))
+
+
+def _chain_of_steps(
+    answer: Runs,
+    solution: Runs,
+    inputs: Arrays,
+    states: list[str],
+    upstream: Sequence[NDArray[Any]],
+    go_backwards: bool,
+) -> Arrays:
+    """Backpropagation through time done right, with the learner's op for each single step."""
+    B, T, _ = inputs["x"].shape
+    mask = inputs.get("mask", np.ones((B, T), bool))
+    positions = list(reversed(range(T))) if go_backwards else list(range(T))
+    steps, state = [], {name: inputs[name] for name in states}
+    for position in positions:
+        steps.append(_at_step({**inputs, **state}, position))
+        _, *new = solution.outputs(steps[-1])
+        state = {name: np.where(mask[:, [position]], s, state[name]) for name, s in zip(states, new, strict=True)}
+
+    dy, *dstate = upstream
+    total = {name: np.zeros(x.shape) for name, x in inputs.items() if name != "mask"}
+    for t in reversed(range(T)):
+        valid = mask[:, [positions[t]]]
+        dh, *others = (np.where(valid, ds, 0) for ds in [dstate[0] + dy[:, t], *dstate[1:]])
+        d = answer.gradients(steps[t], [dh[:, None], np.zeros_like(dh), *others])  # all of dh goes in as dy
+        dstate = [np.where(valid, d[name], ds) for name, ds in zip(states, dstate, strict=True)]
+        total["x"][:, positions[t]] = d["x"][:, 0]
+        for name in total.keys() - {"x", *states}:
+            total[name] += d[name]
+    return total | dict(zip(states, dstate, strict=True))
+
+
+def _at_step(inputs: Arrays, t: int) -> Arrays:
+    """The inputs for step t alone, with no row masked."""
+    one_step = dict(inputs)
+    if inputs["x"].ndim == 3:
+        one_step["x"] = inputs["x"][:, [t]]
+    if "mask" in inputs:
+        one_step["mask"] = np.ones_like(inputs["mask"][:, [t]])
+    return one_step
