@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import minirnn as mr
+
 rng = np.random.default_rng(0)
 
 
@@ -126,6 +128,34 @@ class Adagrad:
         return np.sum(h**2)
 
 
+class Squashed:
+    def __init__(self, x, W):
+        self.x, self.h = x, np.tanh(x @ W)
+
+
+def work_in_a_constructor(W, x):
+    layer = Squashed(x, W)
+    loss = np.sum(layer.h**2)
+    da = 2 * layer.h * (1 - layer.h**2)  # slip: (1 - -> (1 +
+    return loss, layer.x.T @ da
+
+
+class TwoProducts(mr.Cell):
+    gates = ("r", "n")
+
+    def forward(self, step, h_prev):
+        r = mr.sigmoid(step.affine(h_prev, "r"))
+        n = np.tanh(step.affine(r * h_prev, "n"))
+        step.save(r=r, n=n, h_prev=h_prev)
+        return n
+
+    def backward(self, step, dh):
+        r, n, h_prev = step.load("r", "n", "h_prev")
+        drh = step.affine_backward(n=dh * (1 - n * n))
+        dr = drh * h_prev  # slip: h_prev -> n
+        return drh * r + step.affine_backward(r=dr * r * (1 - r))
+
+
 def normal(*shape):
     return rng.normal(0, 0.7, shape)
 
@@ -141,4 +171,6 @@ CALLS = {
     "another_loss": (another_loss, normal(3, 2), normal(4, 3), rng.random((4, 2))),
     "one_flat_vector": (one_flat_vector, Weights(normal(12)), normal(4, 2)),
     "Adagrad": (Adagrad().train, normal(4, 3)),
+    "work_in_a_constructor": (work_in_a_constructor, normal(3, 2), normal(4, 3)),
+    "TwoProducts": (TwoProducts,),
 }

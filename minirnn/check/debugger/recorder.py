@@ -5,6 +5,7 @@ It also turns every float32 into a float64, so that rounding can never look like
 
 import ast
 import functools
+import inspect
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -269,6 +270,9 @@ class Recorder:
         if isinstance(function, functools.partial):
             inner = self._followed(function.func)
             return inner and functools.partial(inner, *function.args, **function.keywords)
+        if type(function) is type and function.__new__ is object.__new__:  # __init__ may compute, as well as store
+            inner = self._followed(inspect.getattr_static(function, "__init__"))
+            return inner and functools.partial(_constructed, function, inner)
         if callable(function) and isinstance(type(function).__call__, FunctionType):
             return self._followed(MethodType(type(function).__call__, function))
         return None
@@ -300,6 +304,12 @@ def _method(name: str) -> Callable[..., Any]:
     return lambda a, *args, **kwargs: (
         getattr(a, name)(*args, **kwargs) if hasattr(a, name) else getattr(np, name)(a, *args, **kwargs)
     )
+
+
+def _constructed(kind: type, initialise: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    instance: Any = object.__new__(kind)
+    initialise(instance, *args, **kwargs)
+    return instance
 
 
 def _widened(value: Any) -> Any:
