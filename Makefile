@@ -3,13 +3,17 @@ PYTHON ?= python3
 CUDA ?= cuda13
 NNABLA_PYTHON ?= python3.10
 
-.PHONY: demo test lint lab notebooks test-system test-peers test-gpu test-nnabla bench
+.PHONY: demo test lint lab notebooks test-slow test-system test-peers test-gpu test-nnabla bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m minirnn demo
 
 test: .venv/test
-	.venv/bin/python -m pytest -q -n 2
+	.venv/bin/python -m pytest -q -n 2 -m "not slow"
+
+# Long sweeps over seeds and cells, and the tests that call a C++ or CUDA compiler.
+test-slow: .venv/test
+	.venv/bin/python -m pytest -q -n 2 -m slow
 
 lint: .venv/dev
 	.venv/bin/ruff check .

@@ -18,7 +18,9 @@ def recurrent(rng, x):
     )
     flags = ["bidirectional", "return_sequences", "return_state", "go_backwards", "stateful", "time_major"]
     options |= {flag: pick(True, False) for flag in [*flags, "zero_output_for_mask"]}
-    layer = kind(3, 2, num_layers=pick(1, 1, 2), dropout=pick(0, 0.4), recurrent_dropout=pick(0, 0, 0.4), **options)
+    depth, between = pick(1, 1, 2), pick(0, 0.4)
+    options |= {"num_layers": depth, "dropout": between if depth > 1 else 0, "recurrent_dropout": pick(0, 0, 0.4)}
+    layer = kind(3, 2, **options)
     return layer, {"x": x, "mask": pick(None, rng.random(x.shape[:2]) < 0.7)}
 
 
@@ -52,6 +54,7 @@ def case(seed):
     return choices[rng.integers(len(choices))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 1000, 100))
 def test_a_hundred_seeds(first):
     for seed in range(first, first + 100):

@@ -18,6 +18,7 @@ def test_the_written_backward_agrees_with_autodiff(name, flags, device):
         np.testing.assert_allclose(a, b, rtol=0, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RICH)
 def test_second_order_in_a_masked_stack_with_both_directions(name):
     options = {"num_layers": 2, "bidirectional": True, "return_sequences": True, "return_state": True}

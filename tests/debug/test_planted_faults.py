@@ -39,6 +39,7 @@ def test_a_right_program_is_not_blamed(name, T, H, dtype):
     assert (report.verdict, report.ok, list(report.findings)) == ("right", True, []), report
 
 
+@pytest.mark.slow
 def test_the_first_finding_is_on_the_mutated_line_nine_times_in_ten(mutants):
     outcomes = [mutations.examine(mutant) for mutant in mutants]
     misses = [outcome for outcome in outcomes if not outcome.found]

@@ -645,6 +645,7 @@ def complaint(*args, **options):
     return " ".join(str(report).split())
 
 
+@pytest.mark.slow
 def test_too_large_a_problem_asks_for_a_smaller_case(rnn):
     program = rnn(SLOPE, T=2000, H=300)
     assert "smaller" in complaint(program.target, *program.args)

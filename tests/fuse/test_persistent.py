@@ -159,6 +159,7 @@ def sources(program):
     yield persistent_source.source(program), ["forward", "backward"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_nvcc_compiles_every_kernel(dtype, tmp_path):
@@ -191,6 +192,7 @@ def launches_of(stand_in, monkeypatch):
     return launches_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("checker", "names"), [("thread", list(CELLS)), ("address", ["odd", "zoneout"])])
 def test_no_thread_races_with_another_or_leaves_its_buffers(checker, names, launches_of, tmp_path):
     launches = [launch for name in names for launch in launches_of(name, 5)]
