@@ -697,3 +697,9 @@ def test_a_bad_wrt_is_told_what_came_and_what_there_is(rnn, wrt, words):
 def test_wrt_with_a_weight_that_has_no_gradient_is_not_a_pass(rnn):
     program = rnn((RETURN, "    return loss, dWxh"))
     assert "Whh" in complaint(program.target, *program.args, wrt=["Whh"])
+
+
+@pytest.mark.parametrize("wrong", ["dc - dh * show * (1 - y**2)", "dc + dh * show * y**2"])
+def test_a_trail_that_leads_into_the_time_loop_comes_back_to_the_cell(write, wrong):
+    program = write(edited("peephole_cell", ("dc + dh * show * (1 - y**2)", wrong)))
+    assert program.debug().findings[0].line == program.line(wrong)

@@ -69,7 +69,8 @@ def _explain(judgement: Judgement, first: Event) -> Slip:
         slip = trace_back(judgement, repair.operand, repair.value, repair.reader) if repair.kind == "gradient" else None
         slip = slip or wrong_operand(judgement, repair, result)
         slip.undoes = slip.undoes or undoes
-        return slip
+        if slip.site:  # or the trail has led into the library's own loop, which is not at fault
+            return slip
 
     if nearest := multiple:
         message = f"`{result.label}` {times(nearest.factor)}. But for that, it is {as_gradient(nearest)}."
