@@ -74,7 +74,7 @@ def _check(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps({"exercises": [dataclasses.asdict(result) for result in results]}))
     elif args.name:
-        results[0].show()
+        _show(results[0], chosen[0], args)
     else:
         rows = [[result.name, _score(result)] for result in results]
         Blocks([Table(["exercise", "score"], rows)]).show()
@@ -82,6 +82,14 @@ def _check(args: argparse.Namespace) -> int:
             result.show()
         say(f"{sum(map(bool, results))} of {len(results)} passed.")
     return 0 if all(results) else 1
+
+
+def _show(result: Result, exercise: Exercise, args: argparse.Namespace) -> None:
+    result.show()
+    if not result and exercise.all_hints:
+        folder = "" if args.dir == Path() else f' --dir "{args.dir}"'
+        own = "" if catalogue.is_bundled(exercise) else f' --exercise "{exercise.path}"'
+        say(f"For a hint, run: minirnn exercises hint {exercise.name}{folder}{own}")
 
 
 def _score(result: Result) -> str:
@@ -98,7 +106,7 @@ def _watch(args: argparse.Namespace) -> int:
     changed = [exercise for exercise, result in results.items() if not result][:1]
     while True:
         for exercise in changed:
-            results[exercise].show()
+            _show(results[exercise], exercise, args)
         left = [files[exercise] for exercise, result in results.items() if not result]
         if not left:
             say("Every exercise has passed.")

@@ -51,6 +51,7 @@ def grade_statements(
     paths = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     environment = {**os.environ, "PYTHONPATH": paths, "PYTHONHASHSEED": "0", "OPENBLAS_NUM_THREADS": "1"}
     environment["PYTHONBREAKPOINT"] = "0"  # nobody is there to answer a forgotten breakpoint()
+    environment["MINIRNN_ANSWERS"] = ""  # a `check` in the learner's file must not replace your own answers
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # The result comes back in a file, where nothing that the learner prints can get mixed into it.
         reply, quiet = Path(folder) / "reply.json", subprocess.DEVNULL
@@ -98,9 +99,33 @@ def work() -> None:
     """What the other process runs."""
     path, file, text, names, seed, seconds, hints_seen, reply = json.loads(Path(sys.argv.pop()).read_bytes())
     sys.path.append(str(Path(file).resolve().parent))
+    answer: object
+    try:
+        answer = dataclasses.asdict(grade_here(Exercise(Path(path)), file, text, names, seed, seconds, hints_seen))
+    except ValueError as error:
+        answer = str(error)
+    Path(reply).write_text(json.dumps(answer), "utf-8")
+    os._exit(0)  # without waiting for any threads that the learner started
+
+
+def grade_here(
+    exercise: Exercise,
+    file: str,
+    text: str,
+    names: Collection[str] | None,
+    seed: int | None,
+    seconds: float,
+    hints_seen: int,
+) -> Result:
+    """What `grade_statements` does, once it is in the other process."""
     failures: list[Exception] = []
 
     def load() -> ModuleType:
+        try:
+            ast.parse(text)  # given the file's name, Python would quote from the raw file, which may be a notebook
+        except SyntaxError as error:
+            error.filename = file
+            raise
         if not names:
             return run_source(text, file)
         module = _run_past_failures(exercise.preamble, text, file, failures)
@@ -108,17 +133,10 @@ def work() -> None:
             raise failures[0]
         return module
 
-    answer: object
-    try:
-        exercise = Exercise(Path(path))
-        result = grade(exercise, load, seed, seconds, hints_seen)
-        if failures and result.message.startswith("NameError"):
-            result.message += f"\nBefore that, this failed. {describe(failures[0])}"
-        answer = dataclasses.asdict(result)
-    except ValueError as error:
-        answer = str(error)
-    Path(reply).write_text(json.dumps(answer), "utf-8")
-    os._exit(0)  # without waiting for any threads that the learner started
+    result = grade(exercise, load, seed, seconds, hints_seen)
+    if failures and result.mistake == "raises-NameError" and describe(failures[0]) not in result.message:
+        result.message += f"\nBefore that, this failed. {describe(failures[0])}"
+    return result
 
 
 def _run_past_failures(imports: str, text: str, file: str, failures: list[Exception]) -> ModuleType:

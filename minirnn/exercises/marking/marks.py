@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from minirnn.exercises.catalogue import Exercise
-from minirnn.exercises.grading import SECONDS, Result
+from minirnn.exercises.credit import NOT_REACHED
+from minirnn.exercises.grading import SECONDS
 from minirnn.exercises.marking.locations import Excerpt, locate
 from minirnn.exercises.marking.needs import IMPORTS, fingerprint
 from minirnn.exercises.marking.program import CODE_FILE, Cell, Program, read_program
 from minirnn.exercises.marking.search import Answer, Found, asked_names, find_answers
 from minirnn.exercises.marking.submission import Learner, Submission
 from minirnn.exercises.processes import NOT_STARTED, grade_file, grade_statements
+from minirnn.exercises.result import Result
 
 MAX_COMPETING = 6  # with more answers than this, none is run
 ALL_HINTS = 1_000_000
@@ -69,19 +71,22 @@ class Marker:
     def _start(self, submission: Submission, pool: ThreadPoolExecutor) -> list[Future[Mark]]:
         programs, problems = _read(submission)
         searches = [find_answers(exercise, programs, self.exercises) for exercise in self.exercises]
-        is_lost = not any(found.answers or found.starter or found.doubts for found in searches)
+        if not problems and not any(found.answers or found.starter or found.doubts for found in searches):
+            names = first_few(sorted({name for exercise in self.exercises for name in asked_names(exercise)}))
+            files = first_few(list(submission.files)) or "nothing"
+            problems = [f"The answer is missing: no file defines {names}. Handed in: {files}."]
         futures = []
         for exercise, found in zip(self.exercises, searches, strict=True):
             if found.answers:
-                futures.append(pool.submit(self._choose, exercise, _distinct(found.answers), problems))
+                futures.append(pool.submit(self._choose, exercise, _distinct(found.answers), problems + found.doubts))
             else:
-                futures.append(pool.submit(_unanswered, exercise, found, problems, list(submission.files), is_lost))
+                futures.append(pool.submit(_unanswered, exercise, found, problems))
         return futures
 
     def _choose(self, exercise: Exercise, answers: list[Answer], problems: list[str]) -> Mark:
         """Answers that compete are all graded. If their scores agree, there is nothing to guess."""
         if len(answers) > MAX_COMPETING:
-            places = _some([answer.place for answer in answers])
+            places = first_few([answer.place for answer in answers])
             return _not_marked(exercise, f"{len(answers)} different answers compete: {places}.")
         graded = [(answer, self._grade(exercise, answer)) for answer in answers]
         graded = [(answer, mark) for answer, mark in graded if not _is_unwritten(mark.result)] or graded[:1]
@@ -100,8 +105,7 @@ class Marker:
         result, lines = None, answer.lines
         if answer.whole_file:
             result = grade_file(exercise, program.path, *options)
-        # A script's training or plotting may fail here, before its answer is ever called.
-        if result is None or (_never_ran(result) and _has_more_than(answer)):
+        if result is None or _deserves_another_try(answer, result):
             text = "".join(f"{line}\n" for line, _, _ in lines)
             alone = grade_statements(exercise, program.path, text, asked_names(exercise), *options)
             if result is None or not _never_ran(alone):
@@ -136,25 +140,24 @@ def _distinct(answers: list[Answer]) -> list[Answer]:
 def _marked(exercise: Exercise, answer: Answer, result: Result, lines: list[tuple[str, Cell, int]]) -> Mark:
     result.message, excerpt = locate(result.message, lines, answer.program.name, exercise)
     status: Status = "passed" if result.passed else "wrong"
-    if result.message == NOT_STARTED:
+    if _is_unwritten(result):
         status = "not started"
     elif "ModuleNotFoundError: " in result.message and not result.passed:
         missing = result.message.partition("ModuleNotFoundError: ")[2]
         return _not_marked(exercise, f"{answer.place} needs something that isn't installed or handed in. {missing}")
-    elif result.message.startswith("The answer must define") and not result.score:
+    elif result.mistake == "missing-name" and not result.score:
         return _not_marked(exercise, f"{answer.place}: {result.message}")
     return Mark(status, result, answer.place, excerpt=excerpt)
 
 
-def _unanswered(exercise: Exercise, found: Found, problems: list[str], files: list[str], is_lost: bool) -> Mark:
+def _unanswered(exercise: Exercise, found: Found, problems: list[str]) -> Mark:
     if found.doubts or problems:
         return _not_marked(exercise, " ".join(found.doubts + problems))
     if found.starter:
         return Mark("not started", Result(exercise.name, message=NOT_STARTED))
-    reason = f"{exercise.path.name} is missing, and no file defines {' or '.join(sorted(asked_names(exercise)))}."
-    if is_lost:
-        return _not_marked(exercise, f"{reason} Handed in: {_some(files) or 'nothing'}.")
-    return Mark("missing", Result(exercise.name, message=reason))
+    return Mark(
+        "missing", Result(exercise.name, message=f"No file defines {first_few(sorted(asked_names(exercise)))}.")
+    )
 
 
 def _not_marked(exercise: Exercise, reason: str) -> Mark:
@@ -173,19 +176,21 @@ def _described(graded: tuple[Answer, Mark]) -> str:
 
 def _is_unwritten(result: Result) -> bool:
     """A starter with a stray edit is still no answer."""
-    return not result.score and result.message.startswith(("There is still code to write", NOT_STARTED))
+    return not result.score and (result.mistake == "unfinished" or result.message == NOT_STARTED)
 
 
 def _never_ran(result: Result) -> bool:
-    return set(result.points.values()) <= {"not reached"}
+    return set(result.points.values()) <= {NOT_REACHED}
 
 
-def _has_more_than(answer: Answer) -> bool:
-    """Does the file hold code that the answer doesn't need?"""
-    rest = [s for s in answer.program.statements[1 if answer.program.title else 0 :] if s not in answer.statements]
-    return bool(answer.statements and rest)
+def _deserves_another_try(answer: Answer, result: Result) -> bool:
+    """A script's training may fail before its answer is called, and a cell pasted into a file may lack its imports."""
+    if not answer.statements or not _never_ran(result):
+        return False
+    statements = answer.program.statements[1:] if answer.program.title else answer.program.statements
+    return result.mistake == "raises-NameError" or any(statement not in answer.statements for statement in statements)
 
 
-def _some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
     shown = ", ".join(names[:5])
     return f"{shown} and {len(names) - 5} more" if len(names) > 5 else shown

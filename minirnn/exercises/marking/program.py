@@ -21,6 +21,7 @@ CODE_FILE = re.compile(r"\.(py|ipynb)(\.(txt|json))?$", re.IGNORECASE)
 # %time, !ls, files = !ls, np.tanh?, and the magics that IPython takes without their %.
 MAGIC = re.compile(r"\s*([%!?]|[\w, ]+=\s*[%!]|[\w.]+\?\??\s*$|(pip|conda|cd|ls|cat|mkdir|run|time|timeit)\s+[^=\s])")
 PYTHON_CELL_MAGICS = ("%%time", "%%timeit", "%%capture", "%%prun", "%%writefile", "%%file")
+UNPARSABLE = (ValueError, RecursionError, MemoryError)  # a NUL character, or code that is nested too deeply
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 INNER_SCOPES = (*DEFINITIONS, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
@@ -37,19 +38,22 @@ class Cell:
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
+    @functools.cached_property
+    def python_lines(self) -> list[str]:
+        return without_magics(self.text)
+
 
 @dataclass(eq=False)
 class Statement:
     node: ast.stmt
     cell: Cell
-    lines: list[str]  # the cell's, without its magics
     index: int  # in the whole program
 
     @property
     def text(self) -> str:
         """Without any neighbours that share its line, as in `a = 1; train()`."""
         node = self.node
-        lines = [line.encode("utf-8") for line in self.lines[first_line(node) - 1 : node.end_lineno]]
+        lines = [line.encode("utf-8") for line in self.cell.python_lines[first_line(node) - 1 : node.end_lineno]]
         if not lines[-1][node.end_col_offset :].lstrip().startswith(b"#"):
             lines[-1] = lines[-1][: node.end_col_offset]
         lines[0] = lines[0][node.col_offset :]
@@ -120,12 +124,12 @@ class Program:
         self.broken: list[Cell] = []  # those with a syntax error
         for cell in cells:
             try:
-                tree, lines = parse(cell.text)
-            except (SyntaxError, ValueError, RecursionError, MemoryError):
+                tree = _parse(cell.python_lines)
+            except (SyntaxError, *UNPARSABLE):
                 self.broken.append(cell)
                 continue
             for node in tree.body:
-                self.statements.append(Statement(node, cell, lines, len(self.statements)))
+                self.statements.append(Statement(node, cell, len(self.statements)))
 
     @property
     def title(self) -> str:
@@ -164,11 +168,9 @@ def _notebook_cells(path: Path) -> list[Cell]:
         raise ValueError(f"it is not a notebook as Jupyter saves one ({cause}).") from None
 
 
-def parse(text: str) -> tuple[ast.Module, list[str]]:
-    """The tree of `text` without its magics, and the lines that were parsed."""
-    lines = without_magics(text)
+def _parse(lines: list[str]) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
-        return ast.parse("\n".join(lines)), lines
+        return ast.parse("\n".join(lines))
 
 
 def without_magics(text: str) -> list[str]:
@@ -191,8 +193,9 @@ def without_magics(text: str) -> list[str]:
 
 def _first_bad_line(lines: list[str]) -> int | None:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            ast.parse("\n".join(lines))
+        _parse(lines)
+    except UNPARSABLE:
+        pass
     except SyntaxError as error:
         if error.lineno and error.lineno <= len(lines):
             return error.lineno - 1

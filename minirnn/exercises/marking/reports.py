@@ -11,7 +11,8 @@ from pathlib import Path
 from minirnn.check import MISTAKES
 from minirnn.display import Block, Blocks, Code, Headline, Table
 from minirnn.exercises.catalogue import Exercise
-from minirnn.exercises.marking.marks import Mark
+from minirnn.exercises.credit import LOOP, NOT_REACHED, STEP
+from minirnn.exercises.marking.marks import Mark, first_few
 from minirnn.exercises.marking.submission import Learner
 from minirnn.files import write_atomically
 from minirnn.terminal import printable
@@ -45,6 +46,10 @@ class Row:
     @property
     def total(self) -> float:
         return round(sum(mark.result.score for mark in self.marks), 4)
+
+    @property
+    def remarks(self) -> list[str]:
+        return list(dict.fromkeys(mark.remark for mark in self.marks if mark.remark))
 
     @property
     def unmarked(self) -> dict[str, list[str]]:
@@ -108,15 +113,11 @@ def feedback(exercise: Exercise, mark: Mark) -> list[Block]:
     blocks: list[Block] = [Headline(f"{exercise.title}: {verdict}", tone)]
     if mark.place:
         blocks.append(f"Marked from {mark.place}. {mark.remark}".strip())
-    if mark.status in ("passed", "not started"):
-        return blocks
     for line in result.message.splitlines():
         blocks.append(Code(line.strip()) if line.startswith(" ") else line)
     if mark.excerpt:
         blocks += [f"Your code, in {mark.excerpt.place}:", mark.excerpt.source]
-    if set(result.points.values()) - {"", "not reached"}:
-        blocks.append(Table(["checked", "result"], [[name, fault or "right"] for name, fault in result.points.items()]))
-    return blocks
+    return blocks + [block for block in result.blocks() if isinstance(block, Table)]
 
 
 def _summary(rows: Sequence[Row], exercises: Sequence[Exercise]) -> list[list[Block]]:
@@ -151,32 +152,35 @@ def _explained(mistake: str) -> str:
 
 
 def _needing_a_person(rows: Sequence[Row]) -> list[Block]:
-    lines = [[row.learner.label, note] for row in rows for note in _unmarked_notes(row)]
-    if not lines:
-        return []
-    count = sum(bool(row.unmarked) for row in rows)
-    return [Headline(f"Not marked: {count} of {len(rows)} learners", "bad"), Table(["learner", "why"], lines)]
+    blocks: list[Block] = []
+    if remarks := [[row.learner.label, remark] for row in rows for remark in row.remarks]:
+        blocks += [Headline("Marked, but worth a look", "unsure"), Table(["learner", "why"], remarks)]
+    if reasons := [[row.learner.label, note] for row in rows for note in _unmarked_notes(row)]:
+        count = sum(bool(row.unmarked) for row in rows)
+        blocks += [Headline(f"Not marked: {count} of {len(rows)} learners", "bad"), Table(["learner", "why"], reasons)]
+    return blocks
 
 
 def _unmarked_notes(row: Row) -> list[str]:
-    if len(row.unmarked) == len(row.marks) > 1:  # it would be the same story for each
-        return [f"every exercise. {row.marks[0].result.name}: {next(iter(row.unmarked))}"]
-    return [f"{', '.join(names)}: {reason}" for reason, names in row.unmarked.items()]
+    return [f"{first_few(names)}: {reason}" for reason, names in row.unmarked.items()]
 
 
 def _notes(row: Row) -> str:
     notes = [f"NOT MARKED {note}" for note in _unmarked_notes(row)]
-    notes += [f"{mark.result.name}: {_reason(mark)}" for mark in row.marks if mark.status == "wrong"]
+    for mark in (mark for mark in row.marks if mark.status == "wrong"):
+        label = f" ({mark.result.mistake})" if mark.result.mistake else ""
+        notes.append(f"{mark.result.name}: {_reason(mark)}{label}")
     for status in ("missing", "not started"):
         if names := [mark.result.name for mark in row.marks if mark.status == status]:
             notes.append(f"{status}: {', '.join(names)}")
-    notes += [f"{mark.result.name}: {mark.remark}" for mark in row.marks if mark.remark]
-    return "; ".join(notes)
+    return "; ".join(notes + row.remarks)
 
 
 def _reason(mark: Mark) -> str:
-    wrong = [name for name, fault in mark.result.points.items() if fault not in ("", "not reached")]
-    return f"wrong {', '.join(wrong)}" if wrong else mark.result.message.partition("\n")[0][:200]
+    result = mark.result
+    wrong = [name for name, fault in result.points.items() if fault not in ("", NOT_REACHED)]
+    wrong = [name for name in wrong if not name.startswith((STEP, LOOP))]
+    return f"wrong {', '.join(wrong)}" if wrong else result.message.partition("\n")[0][:200]
 
 
 def _as_text(text: str) -> str:

@@ -12,10 +12,11 @@ from minirnn.exercises import catalogue
 from minirnn.exercises.catalogue import Exercise
 from minirnn.exercises.handout import first_line
 from minirnn.exercises.marking.needs import fingerprint, needed
-from minirnn.exercises.marking.program import CODE_FILE, DEFINITIONS, Cell, Program, Statement, without_magics
+from minirnn.exercises.marking.program import CODE_FILE, DEFINITIONS, Cell, Program, Statement
 
 # What downloading, copying and handing in again add to a name: "gate (1)", "gate-2", "gate - Copy".
 COPY = re.compile(r"^copy of |( ?\(\d+\)|-\d+|[ -]+copy ?\d*)+$")
+CHECK = re.compile(r"""\bcheck\(["'](\w+)""")
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Answer:
     def lines(self) -> list[tuple[str, Cell, int]]:
         """The code to run: each line, with its cell and its number there."""
         if self.home and not self.statements:  # a cell with a syntax error
-            return [(line, self.home, k) for k, line in enumerate(without_magics(self.home.text), 1)]
+            return [(line, self.home, k) for k, line in enumerate(self.home.python_lines, 1)]
         return [
             (line, statement.cell, k)
             for statement in self.statements
@@ -54,19 +55,18 @@ class Found:
 
 def find_answers(exercise: Exercise, programs: Sequence[Program], marked: Sequence[Exercise]) -> Found:
     """`marked` are all the exercises that are being marked, some of which may ask for the same names."""
-    names = asked_names(exercise)
     known = {**catalogue.bundled(), **{other.name: other for other in marked}}
-    rivals = [other for other in known.values() if other.name != exercise.name and names & asked_names(other)]
-    found, fallbacks = Found(), []
+    others = [other for other in known.values() if other.name != exercise.name]
+    rivals = [other for other in others if asked_names(exercise) & asked_names(other)]
+    found = Found()
     for program in programs:
-        if _is_named_for(program, exercise):
-            _search(program, exercise, rivals, [], found)
-            if not any(names & statement.binds for statement in program.statements if _is_attempt(statement, program)):
-                fallbacks.append(program)
-        elif not any(_is_named_for(program, rival) for rival in rivals):
-            _search(program, exercise, rivals, [rival for rival in rivals if rival in marked], found)
-    if not found.answers:  # the file may import its answer, or make it in some way that can't be seen from here
-        found.answers = [Answer(program, whole_file=True) for program in fallbacks if not program.is_notebook]
+        try:
+            Search(program, exercise, rivals, marked, found).run()
+        except RecursionError:
+            found.doubts.append(f"{program.name} has code that is nested too deeply to search.")
+    if not found.answers and not found.doubts:  # a file may import its answer, or make it in some unforeseen way
+        named = [p for p in programs if not p.is_notebook and _is_named_for(p, exercise)]
+        found.answers = [Answer(p, whole_file=True) for p in named if not exercise.is_untouched(p.cells[0].text)]
     return found
 
 
@@ -83,70 +83,99 @@ def asked_names(exercise: Exercise) -> frozenset[str]:
         for node in ast.walk(function)
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == answer
     }
-    return frozenset(taken & solved or {function.name for function in functions} & solved | set(exercise.defines))
+    return frozenset(taken & solved or exercise.defines or solved)
 
 
-def _search(
-    program: Program, exercise: Exercise, rivals: list[Exercise], claimants: list[Exercise], found: Found
-) -> None:
-    """Add what `program` holds to `found`. A definition that isn't checked by name could be one of `claimants`'."""
-    names, choices = sorted(asked_names(exercise)), []
-    for name in names:
-        attempts, untouched = _attempts(program, name, exercise, rivals)
-        unclear = [s for s in attempts if claimants and not _checks_of(s, name, program)]
-        if unclear and len(unclear) == len(attempts):
-            others = " or ".join(other.name for other in claimants)
-            where = Answer(program, home=unclear[-1].cell).place
-            found.doubts.append(f"{name} in {where} could also answer {others}. Name the file after its exercise.")
-        attempts = [s for s in attempts if s not in unclear]
-        found.starter = found.starter or bool(untouched)
-        choices.append((_latest(attempts), untouched[-1:]))
+class Search:
+    """The search of one file, which adds to `found`. `rivals` are other exercises that ask for the same names."""
 
-    broken = [cell for cell in program.broken if _seems_to_define(cell, names)]
-    if not any(attempts for attempts, _ in choices):
-        if broken and not claimants:
-            found.answers.append(Answer(program, home=broken[-1], whole_file=not program.is_notebook))
+    def __init__(
+        self, program: Program, exercise: Exercise, rivals: list[Exercise], marked: Sequence[Exercise], found: Found
+    ) -> None:
+        self.program, self.exercise, self.rivals, self.found = program, exercise, rivals, found
+        self.names = sorted(asked_names(exercise))
+        self.is_named = _is_named_for(program, exercise)
+        self.is_a_rivals = not self.is_named and any(_is_named_for(program, rival) for rival in rivals)
+        # The exercises that could claim a definition, if nothing says which one it is for.
+        self.claimants = [] if self.is_named else [rival.name for rival in rivals if rival in marked]
+
+    def run(self) -> None:
+        choices, is_started = [], False
+        for name in self.names:
+            attempts, starters = self.definitions(name)
+            attempts = self.likeliest(attempts, name)
+            is_started = is_started or bool(attempts)
+            self.found.starter = self.found.starter or bool(starters)
+            if attempts or starters:
+                choices.append(attempts or starters[-1:])
+
+        broken = [cell for cell in self.program.broken if self.is_broken_attempt(cell)]
+        if is_started:
+            for definitions in itertools.product(*choices):
+                self.add(definitions, broken)
+        elif broken and self.claimants and self.exercise.name not in CHECK.findall(broken[-1].text):
+            self.doubt(broken[-1], "has a syntax error, and doesn't say which exercise it answers.")
         elif broken:
-            found.doubts.append(f"{Answer(program, home=broken[-1]).place} has a syntax error.")
-        return
-    for definitions in itertools.product(
-        *(attempts or starter for attempts, starter in choices if attempts or starter)
-    ):
+            self.found.answers.append(Answer(self.program, home=broken[-1], whole_file=not self.program.is_notebook))
+
+    def definitions(self, name: str) -> tuple[list[Statement], list[Statement]]:
+        """Those of `name` that may be meant for this exercise: the ones worked on, and the untouched starters."""
+        program, exercise = self.program, self.exercise
+        attempts, starters = [], []
+        is_variable = name not in exercise.defines
+        for statement in program.statements:
+            if name not in statement.binds or not (is_variable or _is_attempt(statement, program)):
+                continue
+            checked_as = next((label for _, label in _checks_of(statement, name, program)), None)
+            if checked_as != exercise.name and (self.is_a_rivals or checked_as in [r.name for r in self.rivals]):
+                continue
+            code = fingerprint(needed(program, [statement], _end_of(statement, [name], program)))
+            if code == _starter_fingerprint(exercise, name):
+                starters.append(statement)
+            elif planted := [rival.name for rival in self.rivals if code == _starter_fingerprint(rival, name)]:
+                if self.is_named:
+                    self.doubt(statement.cell, f"holds the starter of {planted[0]}, which is not the learner's work.")
+            elif checked_as or self.is_named or _has_the_form(statement, name, exercise):
+                attempts.append(statement)
+        return attempts, starters
+
+    def likeliest(self, attempts: list[Statement], name: str) -> list[Statement]:
+        """The attempt that counts, or several if nothing says which does."""
+        checked = [statement for statement in attempts if _checks_of(statement, name, self.program)]
+        if self.rivals and checked:  # a later one may be a second try, or the answer to a rival
+            return _latest(checked) + attempts[attempts.index(checked[-1]) + 1 :][-1:]
+        if self.claimants and attempts:
+            others = " or ".join(self.claimants)
+            self.doubt(attempts[-1].cell, f"defines {name}, which could also answer {others}. Rename the file.")
+            return []
+        return _latest(attempts)
+
+    def add(self, definitions: Sequence[Statement], broken: list[Cell]) -> None:
+        program, answers = self.program, self.found.answers
         home = max(definitions, key=lambda statement: statement.index).cell
-        later = [cell.number for cell in broken if (cell.number or 0) > (home.number or 0)]
-        remark = f"Cell {later[-1]} has a syntax error, so the attempt in cell {home.number} counts." if later else ""
-        is_final = all(_end_of(s, names, program) == len(program.statements) for s in definitions)
-        readings = _readings(program, definitions, names)
+        readings = _readings(program, definitions, self.names)
+        is_final = all(_end_of(s, self.names, program) == len(program.statements) for s in definitions)
         if is_final and not program.is_notebook:  # Python itself says what a file means
-            found.answers.append(Answer(program, readings[-1], home, whole_file=True))
-            continue
-        found.answers.append(Answer(program, readings[0], home, remark=remark))
+            answers.append(Answer(program, readings[-1], home, whole_file=True))
+            return
+        answers.append(Answer(program, readings[0], home))
+        if later := [cell.number for cell in broken if (cell.number or 0) > (home.number or 0)]:
+            answers[-1].remark = f"Cell {later[-1]} has a syntax error, so the attempt in cell {home.number} counts."
         if readings[1:]:
             change = [statement for statement in readings[1] if statement not in readings[0]][-1]
             where = f"in cell {change.cell.number}" if change.cell.number else f"on line {change.node.lineno}"
-            found.answers.append(Answer(program, readings[1], home, reading=f" with the change {where}"))
+            answers.append(Answer(program, readings[1], home, reading=f" with the change {where}"))
 
+    def is_broken_attempt(self, cell: Cell) -> bool:
+        """A cell with a syntax error can only be judged by its text."""
+        checked_as = set(CHECK.findall(cell.text))
+        is_a_rivals = self.is_a_rivals or any(rival.name in checked_as for rival in self.rivals)
+        if is_a_rivals and self.exercise.name not in checked_as:
+            return False
+        return any(re.search(rf"^\s*(class|def)\s+{name}\b", cell.text, re.MULTILINE) for name in self.names)
 
-def _attempts(
-    program: Program, name: str, exercise: Exercise, rivals: list[Exercise]
-) -> tuple[list[Statement], list[Statement]]:
-    """The definitions of `name` that may be meant for `exercise`: those worked on, and the untouched starters."""
-    attempts, untouched = [], []
-    is_variable = name not in exercise.defines
-    for statement in program.statements:
-        if name not in statement.binds or not (is_variable or _is_attempt(statement, program)):
-            continue
-        checks = _checks_of(statement, name, program)
-        if checks and checks[0][1] != exercise.name and checks[0][1] in [rival.name for rival in rivals]:
-            continue
-        mark = fingerprint(needed(program, [statement], _end_of(statement, [name], program)))
-        if mark == _starter_fingerprint(exercise, name):
-            untouched.append(statement)
-        elif any(mark == _starter_fingerprint(rival, name) for rival in rivals):
-            continue
-        elif checks or _is_named_for(program, exercise) or _has_the_form(statement, name, exercise):
-            attempts.append(statement)
-    return attempts, untouched
+    def doubt(self, cell: Cell, text: str) -> None:
+        self.found.doubts.append(f"{Answer(self.program, home=cell).place} {text}")
 
 
 def _latest(attempts: list[Statement]) -> list[Statement]:
@@ -226,10 +255,6 @@ def _has_the_form(statement: Statement, name: str, exercise: Exercise) -> bool:
 def _is_named_for(program: Program, exercise: Exercise) -> bool:
     stem = COPY.sub("", CODE_FILE.sub("", Path(program.name).name).casefold())
     return re.sub(r"^\d+_", "", stem) == exercise.name.casefold() or program.title == exercise.title
-
-
-def _seems_to_define(cell: Cell, names: list[str]) -> bool:
-    return any(re.search(rf"^\s*(class|def)\s+{name}\b", cell.text, re.MULTILINE) for name in names)
 
 
 @functools.cache
