@@ -49,6 +49,7 @@ bench: .venv-peers/ready
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python benchmarks/scaling.py
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python benchmarks/workloads.py
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python benchmarks/start_up.py
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE .venv-peers/bin/python benchmarks/checkpointing.py
 
 INTERPRETER = $(PYTHON)
 SUITS = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
