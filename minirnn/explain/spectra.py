@@ -4,6 +4,8 @@ Going back one step is ds[t-1] = ds[t] J[t]. A matrix's *singular values* are th
 perpendicular directions. So those of J[T-1] J[T-2] ... J[T-k] say what can be left of a gradient after k steps.
 """
 
+from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -69,25 +71,22 @@ def product_spectrum(jacobians: TensorLike) -> NDArray[np.float64]:
     """
     J = checked_jacobians("product_spectrum", jacobians)
     logs = np.full(J.shape[:2], -np.inf)
-    product, log_scale = np.eye(J.shape[1]), 0.0  # the true product is 10**log_scale times this one
-    for k, J_t in enumerate(J[::-1]):
-        product = product @ J_t
+    for k, (product, log_scale) in enumerate(_products(J)):
         values = np.linalg.svd(product, compute_uv=False)
-        if values[0] == 0:  # nothing gets further back
-            break
-        product, log_scale = product / values[0], log_scale + np.log10(values[0])
-        relative = values / values[0]
-        logs[k] = log_scale + np.log10(np.where(relative > RESOLUTION, relative, np.nan))
+        logs[k] = log_scale + np.log10(np.where(values > RESOLUTION * values[0], values, np.nan))
     return logs
 
 
 def growth_rates(jacobians: TensorLike) -> NDArray[np.float64]:
-    """Return the N factors by which a step stretches a gradient in the long run, largest first.
+    """Return the factor of an average step in each of N directions, largest first.
 
-    Their logarithms are the Lyapunov exponents. The estimate's error shrinks as 1/T.
+    They are the Tth roots of the whole product's singular values, and their logarithms are the Lyapunov exponents.
+    Those that `product_spectrum` can't tell are estimates, whose error shrinks as 1/T.
     """
     J = checked_jacobians("growth_rates", jacobians)
-    directions, _ = np.linalg.qr(np.random.default_rng(0).standard_normal(J.shape[1:]))
+    directions = np.eye(J.shape[1])
+    for product, _ in deque(_products(J), maxlen=1):  # the longest one
+        directions = np.linalg.svd(product)[0]
     logs = np.zeros(J.shape[1])
     for J_t in J[::-1]:
         # Left alone, all the directions would turn towards the one that grows most. QR makes them perpendicular again.
@@ -95,6 +94,18 @@ def growth_rates(jacobians: TensorLike) -> NDArray[np.float64]:
         with np.errstate(divide="ignore"):
             logs += np.log(np.abs(np.diag(stretch)))
     return np.sort(np.exp(logs / len(J)))[::-1]
+
+
+def _products(J: NDArray[Any]) -> Iterator[tuple[NDArray[Any], float]]:
+    """The product of the last 1, 2, 3, ... Jacobians, as a matrix of ordinary size and a power of ten."""
+    product, log_scale = np.eye(J.shape[1]), 0.0
+    for J_t in J[::-1]:
+        product = product @ J_t
+        scale = np.abs(product).max()
+        if scale == 0:  # nothing gets further back
+            return
+        product, log_scale = product / scale, log_scale + np.log10(scale)
+        yield product, log_scale
 
 
 def checked_jacobians(where: str, jacobians: TensorLike) -> NDArray[np.float64]:

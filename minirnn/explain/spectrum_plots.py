@@ -10,12 +10,12 @@ from minirnn.explain.figures import GREY, figure, literal
 from minirnn.explain.spectra import RESOLUTION, checked_jacobians, product_spectrum
 from minirnn.tensor import TensorLike
 
-MOST_LINES = 16
+MOST_LINES = 8
 
 
 def plot_singular_values(jacobians: TensorLike | Mapping[str, TensorLike]) -> Any:
     """How much each step, on its own, can stretch or shrink a gradient."""
-    fig, (ax,) = figure()
+    fig, (ax,) = figure(height=2.8)
     for k, (label, J) in enumerate(_named("plot_singular_values", jacobians).items()):
         values = np.linalg.svd(J, compute_uv=False)
         _draw(ax, np.arange(len(J)), np.where(values > RESOLUTION * values[:, :1], values, np.nan), k, label)
@@ -25,7 +25,7 @@ def plot_singular_values(jacobians: TensorLike | Mapping[str, TensorLike]) -> An
 
 def plot_jacobian_products(jacobians: TensorLike | Mapping[str, TensorLike]) -> Any:
     """How much the last 1, 2, 3, ... steps together can. A line ends when it falls under 1e-12 of the largest."""
-    fig, (ax,) = figure()
+    fig, (ax,) = figure(height=3)
     for k, (label, J) in enumerate(_named("plot_jacobian_products", jacobians).items()):
         _draw(ax, np.arange(1, len(J) + 1), product_spectrum(J), k, label)
     ax.set(xlabel="lag: steps back from the end", ylabel="singular values of\nthe Jacobians' product")

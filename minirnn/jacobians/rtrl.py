@@ -16,7 +16,7 @@ import numpy as np
 
 from minirnn.jacobians.checks import check_linear
 from minirnn.jacobians.matrix import row_by_row
-from minirnn.jacobians.stepping import check_online, check_only_weights, one_step
+from minirnn.jacobians.stepping import check_online, check_only_weights, check_room, one_step
 from minirnn.layers import Module
 from minirnn.tensor import Array, Op, Tensor, TensorLike
 from minirnn.tensor.backward import history
@@ -73,6 +73,7 @@ class RTRL:
             y, state = one_step(self.model, x, self.state, mask)
         nodes = history([y, *state])
         check_only_weights(nodes, self._weights)
+        check_room(state, self._weights)
         for node in nodes:
             check_linear("RTRL", node)
         self._pasts = [Past(s.data, row_by_row(s, self._weights)) for s in state]

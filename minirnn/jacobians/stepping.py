@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.layers import Module, Recurrent, RecurrentCell
+from minirnn.guards.warnings import warn
+from minirnn.layers import Module, Recurrent, RecurrentCell, Sequential
 from minirnn.layers.module import as_input
 from minirnn.tensor import Tensor, TensorLike
 from minirnn.tensor.op import Node, as_tuple
 from minirnn.tensor.tensor import as_array
+
+MANY_BYTES = 10**9
 
 
 def advance(
@@ -74,6 +77,20 @@ def check_online(model: Any) -> None:
             )
         if isinstance(part, Recurrent) and part.stateful and part is not model:
             raise ValueError("RTRL: a stateful layer hides its state. Use return_state=True, and pass the state on.")
+    if isinstance(model, Sequential):
+        raise TypeError(
+            "RTRL: a Sequential doesn't pass a state on. Give RTRL the recurrent layer, and apply the later layers to "
+            "its output. If earlier layers have weights, write a Module for one step: y, state = model(x, state)."
+        )
+
+
+def check_room(state: Sequence[Tensor], weights: Sequence[Tensor]) -> None:
+    size = sum(s.size for s in state) * sum(w.data.nbytes for w in weights)
+    if size > MANY_BYTES:
+        warn(
+            f"RTRL: the sensitivities take {size / 1e9:.1f} GB, with a number for each row, state entry and weight. "
+            "Use a smaller batch or layer, or BPTT with checkpoint_every."
+        )
 
 
 def check_only_weights(nodes: list[Node], weights: Sequence[Tensor]) -> None:

@@ -28,7 +28,7 @@ class CheckpointedScan(Backend):
         self.checkpoints: list[tuple[slice, Cell, Sequence[Array]]] = []  # a segment's steps, and how it began
 
     def forward(self, *arrays: Array) -> tuple[Array, ...]:
-        self.arrays, x, state = arrays, arrays[X], arrays[self.states]
+        self.arrays, x, state = arrays, arrays[X], list(arrays[self.states])
         T, n = len(self.swap(x)), len(self.outputs)
         self.y = [array_module(x).empty((*x.shape[:2], *state[k].shape[1:]), x.dtype) for k in self.outputs]
         for start in range(0, T, self.every):
@@ -41,7 +41,7 @@ class CheckpointedScan(Backend):
         return *self.y, *state
 
     def backward(self, *doutputs: Array) -> list[Array]:
-        dy, dstate = doutputs[: len(self.outputs)], doutputs[len(self.outputs) :]
+        dy, dstate = doutputs[: len(self.outputs)], list(doutputs[len(self.outputs) :])
         totals: list[Array] = [None] * len(self.arrays)
         for k, x in enumerate(self.arrays):
             if x is not None and k != MASK and self.needs_grad(k):

@@ -65,6 +65,11 @@ def test_products_far_beyond_the_range_of_a_float():
         np.testing.assert_allclose(explain.growth_rates(J), 10 ** (expected[-1] / 2000), rtol=3e-3)
 
 
+def test_the_growth_rates_of_a_short_sequence_are_exact():
+    J = np.random.default_rng(0).normal(size=(3, 6, 6))
+    np.testing.assert_allclose(explain.growth_rates(J) ** 3, np.linalg.svd(J[2] @ J[1] @ J[0], compute_uv=False))
+
+
 def test_a_step_that_blocks_everything():
     J = rotated(np.array([[1.0, 1.0], [0, 0], [10, 0.1]]))
     np.testing.assert_allclose(explain.product_spectrum(J), [[1, -1], [-np.inf] * 2, [-np.inf] * 2])

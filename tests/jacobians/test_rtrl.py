@@ -123,6 +123,7 @@ def test_memory_does_not_grow_while_it_trains():
         (lambda: mr.layers.GRU(2, 2, go_backwards=True), "hasn't come yet"),
         (lambda: mr.layers.GRU(2, 2, recurrent_dropout=0.5), "recurrent_dropout"),
         (lambda: mr.layers.Sequential(mr.layers.GRU(2, 2, stateful=True)), "hides its state"),
+        (lambda: mr.layers.Sequential(mr.layers.GRU(2, 2)), "Give RTRL the recurrent layer"),
         (lambda: mr.layers.Dropout(0.5), "no weights"),
         (mr.ops.cells.LSTM, "expected a layer"),
     ],
@@ -130,6 +131,12 @@ def test_memory_does_not_grow_while_it_trains():
 def test_models_that_are_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         RTRL(make())
+
+
+def test_it_warns_before_it_fills_the_memory(monkeypatch):
+    monkeypatch.setattr("minirnn.jacobians.stepping.MANY_BYTES", 2 * 2 * 10 * 4 - 1)
+    with pytest.warns(mr.MinirnnWarning, match="sensitivities take"):
+        RTRL(mr.layers.RNN(2, 2)).step(X[:, 0])
 
 
 def test_steps_that_are_refused_lose_nothing():
