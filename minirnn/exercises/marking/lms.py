@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from minirnn.exercises.marking.submission import ZIP_ERRORS, Learner, Submission, files_under, is_clutter, open_zip
+from minirnn.exercises.marking.submission import ZIP_ERRORS, Learner, Submission, is_clutter, open_zip
 
 # NAME_ID_assignsubmission_file_/FILE. Without folders there is no "/", and recent versions drop the last "_".
 MOODLE = re.compile(r"(?P<name>[^/]+?)(_(?P<id>\d+))?_assignsubmission_[a-z]+(_?/|_)(?P<file>.+)")
@@ -33,10 +33,11 @@ def from_paths(paths: Sequence[Path]) -> list[Learner]:
 def from_export(path: Path) -> Iterator[tuple[list[Learner], list[str]]]:
     """The learners in an export, zipped or unpacked, and the files that belong to none of them."""
     with ExitStack() as stack:
-        archive, strays = None, []
+        archive = None
+        strays: list[str] = []
         entries: list[tuple[Any, str]]  # a path or a zip's member, and its name in the export
         if path.is_dir():
-            entries = [(file, file.relative_to(path).as_posix()) for file in files_under(path, strays.append)]
+            entries = [(file, file.relative_to(path).as_posix()) for file in sorted(path.rglob("*")) if file.is_file()]
         else:
             archive = stack.enter_context(_open_export(path))
             entries = [(member, member.filename.replace("\\", "/")) for member in archive.infolist()]

@@ -18,6 +18,10 @@ class Excerpt:
     place: str
     source: Source
 
+    @property
+    def line(self) -> str:
+        return next(text.strip() for number, text in self.source.lines if number == self.source.marked)
+
 
 def locate(
     message: str, lines: list[tuple[str, Cell, int]], name: str, exercise: Exercise
@@ -51,7 +55,9 @@ def locate(
 
 
 def _excerpt(name: str, cell: Cell, line: int) -> Excerpt:
-    near = [(k, text) for k, text in enumerate(cell.text.rstrip().split("\n"), 1) if abs(k - line) <= 4]
+    near = [(k, text) for k, text in enumerate(cell.lines, 1) if abs(k - line) <= 4]
+    while near[-1][0] > line and not near[-1][1].strip():
+        near.pop()
     if cell.number:
         name += f", cell {cell.number}"
     if cell.run_as:

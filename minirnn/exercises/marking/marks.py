@@ -124,6 +124,8 @@ def _read(submission: Submission) -> tuple[list[Program], list[str]]:
                 problems.append(f"{name} can't be read: {error.strerror}.")
             except (ValueError, ImportError) as error:
                 problems.append(f"{name} can't be read: {str(error).replace(str(path), 'it')}")
+    if len(problems) > 5:
+        problems[5:] = [f"There are {len(problems) - 5} more such problems."]
     return programs, problems
 
 

@@ -183,11 +183,12 @@ def without_magics(text: str) -> list[str]:
             lines[k] = ""
         elif line.strip() and not line.startswith("#"):
             break
-    while (k := _first_bad_line(lines)) is not None and MAGIC.match(lines[k]):
-        indent = lines[k].removesuffix(lines[k].lstrip())
-        continued, lines[k] = lines[k].endswith("\\"), f"{indent}pass"
-        while continued and (k := k + 1) < len(lines):
-            continued, lines[k] = lines[k].endswith("\\"), ""
+    while (bad := _first_bad_line(lines)) is not None and MAGIC.match(lines[bad]):
+        last = bad
+        while lines[last].endswith("\\") and last + 1 < len(lines):  # a magic may go on over several lines
+            last += 1
+        indent = lines[bad].removesuffix(lines[bad].lstrip())
+        lines[bad : last + 1] = [f"{indent}pass"] + [""] * (last - bad)
     return lines
 
 

@@ -69,7 +69,7 @@ def overview(rows: Sequence[Row], exercises: Sequence[Exercise]) -> list[Block]:
         totals = [[row.learner.label, f"{row.total} so far" if row.unmarked else row.total] for row in marked]
         blocks.append(Table(["learner", f"total of {len(exercises)}"], totals))
     if mistakes := _mistakes(rows):
-        counts = [[name, _explained(mistake), len(who)] for (name, mistake), who in mistakes[:5]]
+        counts = [[name, mistake + _meaning(mistake), len(who)] for (name, mistake), who in mistakes[:5]]
         blocks.append(Table(["exercise", "mistake", "learners"], counts, "The commonest mistakes"))
     return blocks + _needing_a_person(rows)
 
@@ -130,25 +130,31 @@ def _summary(rows: Sequence[Row], exercises: Sequence[Exercise]) -> list[list[Bl
         counts.append([exercise.name, *[sum(mark.status == status for mark in marks) for status in statuses], mean])
     sections: list[list[Block]] = [[Table(["exercise", *statuses, "mean of the answers"], counts)]]
     if mistakes := _mistakes(rows):
-        lines = [[len(who), name, _explained(mistake), ", ".join(who)] for (name, mistake), who in mistakes]
-        sections.append([Headline("The commonest mistakes"), Table(["learners", "exercise", "mistake", "who"], lines)])
+        blocks: list[Block] = [Headline("The commonest mistakes")]
+        for (name, mistake), who in mistakes:
+            blocks.append(Headline(f"{len(who)} of {len(rows)} in {name}: {mistake}{_meaning(mistake)}", "unsure"))
+            if excerpts := [mark.excerpt for _, mark in who if mark.excerpt]:
+                blocks.append(Code(f"For example: {excerpts[0].line}"))
+            blocks.append(", ".join(learner.label for learner, _ in who))
+        sections.append(blocks)
     if unmarked := _needing_a_person(rows):
         sections.append(unmarked)
     return sections
 
 
-def _mistakes(rows: Sequence[Row]) -> list[tuple[tuple[str, str], list[str]]]:
+def _mistakes(rows: Sequence[Row]) -> list[tuple[tuple[str, str], list[tuple[Learner, Mark]]]]:
     """Each exercise and mistake, with the learners who made it. The commonest comes first."""
-    made: dict[tuple[str, str], list[str]] = {}
+    made: dict[tuple[str, str], list[tuple[Learner, Mark]]] = {}
     for row in rows:
         for mark in row.marks:
             if mark.status == "wrong":
-                made.setdefault((mark.result.name, mark.result.mistake or _reason(mark)), []).append(row.learner.label)
+                kind = (mark.result.name, mark.result.mistake or _reason(mark))
+                made.setdefault(kind, []).append((row.learner, mark))
     return sorted(made.items(), key=lambda item: (-len(item[1]), item[0]))
 
 
-def _explained(mistake: str) -> str:
-    return f"{mistake}: {MISTAKES[mistake].what}" if mistake in MISTAKES else mistake
+def _meaning(mistake: str) -> str:
+    return f": {MISTAKES[mistake].what}" if mistake in MISTAKES else ""
 
 
 def _needing_a_person(rows: Sequence[Row]) -> list[Block]:
@@ -190,4 +196,5 @@ def _as_text(text: str) -> str:
 
 def _write_page(path: Path, title: str, sections: Sequence[Sequence[Block]]) -> None:
     html = "\n".join(f"<section>{Blocks(blocks)._repr_html_()}</section>" for blocks in sections)
+    html = re.sub("<p>.*?</p>", lambda p: re.sub("`([^`]+)`", r"<code>\1</code>", p[0]), html)
     write_atomically(path, PAGE.format(title=escape(printable(title)), sections=html).encode("utf-8"))

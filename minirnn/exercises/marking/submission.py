@@ -69,7 +69,7 @@ class Submission:
 
     def _add_folder(self, folder: Path, prefix: str, zip_depth: int) -> None:
         try:
-            paths = files_under(folder, self.problems.append)
+            paths = _files_under(folder, self.problems.append)
             if len(paths) > MAX_FILES:
                 raise Refused(f"it holds over {MAX_FILES:,} files, which is the limit.")
         except Refused as error:
@@ -143,7 +143,7 @@ class Learner:
         return f"{self.name} ({self.id})" if self.id else self.name
 
 
-def files_under(folder: Path, report: Callable[[str], None]) -> list[Path]:
+def _files_under(folder: Path, report: Callable[[str], None]) -> list[Path]:
     """The files in `folder` and below, but for clutter. Links to other folders are not followed."""
 
     def unreadable(error: OSError) -> None:
