@@ -17,6 +17,14 @@ def _kernels_in_a_folder_of_their_own(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _no_answers_from_elsewhere(monkeypatch):
+    """An exercise that passes is remembered. That must not reach the next test, or the developer's own folder."""
+    monkeypatch.delenv("MINIRNN_ANSWERS", raising=False)
+    if exercises := sys.modules.get("minirnn.exercises"):
+        monkeypatch.setattr(exercises, "_keeper", exercises.keeping.Keeper())
+
+
+@pytest.fixture(autouse=True)
 def _seeded():
     mr.manual_seed(0)
 

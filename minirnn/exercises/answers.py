@@ -3,12 +3,16 @@
 import ast
 import inspect
 import linecache
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from types import CodeType, ModuleType
 from typing import Any
 
+from minirnn.exercises.handout import first_line
+
 GIVEN = {"np": "numpy", "mr": "minirnn"}
+MOST_ITEMS = 100
 
 
 def source_of(answers: Sequence[Any]) -> str:
@@ -22,7 +26,7 @@ def source_of(answers: Sequence[Any]) -> str:
             return
         if isinstance(value, ModuleType):
             parts[name] = f"import {value.__name__} as {name}"
-        elif isinstance(value, bool | int | float | str | None) and type(value).__module__ == "builtins":
+        elif _is_literal(value):
             parts[name] = f"{name} = {value!r}"
         elif home is not None and _importable(value) and value.__module__ != home:
             parts[name] = f"from {value.__module__} import {value.__name__} as {name}"
@@ -44,6 +48,17 @@ def source_of(answers: Sequence[Any]) -> str:
     return "\n\n\n".join(parts.values()) + "\n"
 
 
+def _is_literal(value: Any) -> bool:
+    """Is `value` a number, a string, or a small collection of those, so that its repr is its source?"""
+    if type(value) in (tuple, list):
+        return len(value) <= MOST_ITEMS and all(map(_is_literal, value))
+    if type(value) is dict:
+        return _is_literal(list(value.items()))
+    if type(value) is float:
+        return math.isfinite(value)
+    return value is None or type(value) in (bool, int, str)
+
+
 def _importable(value: Any) -> bool:
     module = sys.modules.get(getattr(value, "__module__", ""))
     return getattr(module, getattr(value, "__name__", ""), None) is value
@@ -56,7 +71,7 @@ def _definitions(name: str, value: Any) -> Iterator[tuple[str, ast.stmt, dict[st
         code: CodeType = function.__code__
         lines = linecache.getlines(code.co_filename)
         for node in ast.parse("".join(lines)).body:
-            first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
+            first = first_line(node)
             if first <= code.co_firstlineno <= (node.end_lineno or 0) and name in _names_defined(node):
                 yield "".join(lines[first - 1 : node.end_lineno]).rstrip(), node, function.__globals__
 

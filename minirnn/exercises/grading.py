@@ -2,7 +2,7 @@
 
 import secrets
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +19,7 @@ from minirnn.exercises.rules import Refused
 from minirnn.places import describe, users_line
 from minirnn.tensor.mode import switched
 
-__all__ = ["FEEDBACK_SECONDS", "SECONDS", "Result", "grade"]
+__all__ = ["FEEDBACK_SECONDS", "SECONDS", "Result", "grade", "passes"]
 
 ROUNDS = 3
 SECONDS = 10.0
@@ -60,6 +60,14 @@ def grade(
     return Result(exercise.name, False, round(score, 4), _faults(parts) | points, message, printed(), mistake)
 
 
+def passes(exercise: Exercise, load: Callable[[], Any]) -> bool:
+    """The verdict alone, which is much quicker for an answer that fails."""
+    seed = secrets.randbits(32)
+    with printing.caught():
+        wanted, mine = _Attempt(exercise, lambda: exercise.module, seed, 60), _Attempt(exercise, load, seed, SECONDS)
+    return not mine.message and all(mine.points.get(name) == "" for name in wanted.points)
+
+
 class _Attempt:
     """The checks, run a few times over on one answer. `message` and `mistake` say why, if they didn't finish."""
 
@@ -70,11 +78,13 @@ class _Attempt:
         self.seconds, self.points = seconds, self.test._points
         self.message = self.mistake = ""
         self.answer = None
+        self.first_parts: list[Iterator[Part]] = []  # those of the first round, which are enough for partial credit
 
         def run_checks() -> None:
             self.answer = load()
             for _ in range(ROUNDS):
                 exercise.module.check(self.answer, self.test)
+                self.first_parts = self.first_parts or list(self.test._parts)
 
         try:
             _run(seconds, run_checks)
@@ -88,7 +98,7 @@ class _Attempt:
         found: dict[str, Part] = {}
 
         def mark() -> None:
-            for parts in self.test._parts:
+            for parts in self.first_parts or self.test._parts:
                 with suppress(Exception, SystemExit):  # an answer that can't do a single step gets no credit for one
                     for part in parts:
                         if part.name not in found or not found[part.name].fault:

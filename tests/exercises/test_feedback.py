@@ -94,3 +94,36 @@ def test_a_slow_search_for_the_line_costs_neither_the_mark_nor_the_cause(monkeyp
     monkeypatch.setattr(grading, "FEEDBACK_SECONDS", 0.3)
     result = graded("bptt", EXERCISES["bptt"].solution.replace("dw +=", "dw ="))
     assert result.score == 0.8 and "weight-grad-overwritten" in result.message and "endless" not in result.message
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "import sys; sys.stdout.reconfigure(encoding='utf-8'); sys.stderr.reconfigure(line_buffering=True)",
+        "import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.buffer, encoding='utf-8', write_through=True)",
+        "from __future__ import annotations\nimport dataclasses\n@dataclasses.dataclass\nclass A:\n    x: int = 1",
+    ],
+)
+def test_ordinary_python_does_not_cost_a_right_answer_its_marks(opening):
+    result = graded("matmul", f"{opening}\nprint('é')\n{EXERCISES['matmul'].solution}")
+    assert result.passed and result.printed == "é"
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "advice"),
+    [
+        ("matmul", "dy @ self.w.T", "dy @ w.T", "Did you mean self.w?"),
+        ("lstm_step", "dc * c_prev * f", "dc * w.sum() * f", 'Did you mean step.load("w")?'),
+        ("temperature", "scores.max()", "w.max()", "own arguments"),
+    ],
+)
+def test_reading_the_chapters_own_tensor_gets_only_the_true_advice(name, right, wrong, advice):
+    source = EXERCISES[name].solution.replace(right, wrong) + "import minirnn\nw = minirnn.Tensor(np.ones((9, 9)))\n"
+    result = graded(name, source)
+    assert advice in result.message and wrong in result.message and "hands the work" not in result.message
+    assert result.mistake == "outside-variable"
+
+
+def test_a_long_line_in_a_result_is_broken_only_between_words():
+    html = graded("rnn_step", EXERCISES["rnn_step"].solution.replace("self.h**2", "self.h"))._repr_html_()
+    assert html.count("<pre") == html.count("word-break:normal") == 1

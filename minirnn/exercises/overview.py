@@ -1,0 +1,106 @@
+"""A learner's work as a whole: how far they have come, and the one file that they hand in."""
+
+import io
+import itertools
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from minirnn.display import Block, Blocks, Headline, Report, Table
+from minirnn.exercises.any_platform import grade_file
+from minirnn.exercises.catalogue import CHECKS, Exercise, bundled, name_of, read_source
+from minirnn.exercises.folder import VERSION, Folder
+from minirnn.exercises.keeping import about_backup, has_passed
+from minirnn.files import write_atomically
+
+InMemory = dict[str, tuple[Exercise, str]]
+ZIP_COMMENT = b"minirnn exercises"
+
+
+@dataclass(repr=False)
+class Progress(Report):
+    """`scores` has each bundled exercise that has been started, by name. A score of 1 is a pass."""
+
+    scores: dict[str, float]
+    folder: Path
+
+    @property
+    def passed(self) -> list[str]:
+        return [name for name in bundled() if self.scores.get(name) == 1]
+
+    @property
+    def next(self) -> str | None:
+        """The first exercise that hasn't passed."""
+        return next((name for name in bundled() if self.scores.get(name) != 1), None)
+
+    def blocks(self) -> list[Block]:
+        rows = [[e.path.stem.partition("_")[0], e.name, e.title, self._status(e.name)] for e in bundled().values()]
+        headline = Headline(f"{len(self.passed)} of {len(rows)} passed.", "good" if self.next is None else "")
+        blocks: list[Block] = [headline, Table(["", "exercise", "title", ""], rows)]
+        if self.folder.is_dir():
+            blocks.append(f"Your answers are in {self.folder}.")
+        if self.next is None:
+            return [*blocks, "To make the file to hand in, run mr.exercises.hand_in()."]
+        return [*blocks, f'Next is {self.next}. To read it, run mr.exercises.show("{self.next}").']
+
+    def _status(self, name: str) -> str:
+        if name not in self.scores:
+            return "next" if name == self.next else ""
+        return "passed" if self.scores[name] == 1 else f"started, {self.scores[name]:.0%}"
+
+
+def progress_in(folder: Path, in_memory: InMemory) -> Progress:
+    scores = {}
+    for name, exercise in bundled().items():
+        if name in in_memory or has_passed(folder, exercise):
+            scores[name] = 1.0
+        elif folder.is_dir() and Folder(folder).started(exercise):
+            scores[name] = grade_file(exercise, Folder(folder).file(exercise)).score
+    return Progress(scores, folder)
+
+
+def write_zip(path: Path, folder: Path, in_memory: InMemory) -> Report:
+    """Zip the answers as an ordinary exercise folder. An earlier zip of ours is kept, and any other file is safe."""
+    if path.suffix.lower() != ".zip":
+        raise ValueError(f"hand_in: the file's name has to end in .zip, got {str(path)!r}. Give a folder as folder=.")
+    files = _answer_files(folder, in_memory)
+    if not files:
+        raise ValueError(f"hand_in: there are no answers in {folder.resolve()}. Pass a check first, or give folder=.")
+    hints = Folder(folder).read()["hints"] if folder.is_dir() else {}
+    manifest = json.dumps({"format": "minirnn-exercises", "version": VERSION, "hints": hints}, indent=1) + "\n"
+
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.comment = ZIP_COMMENT
+        for name, text in {**files, "exercises.json": manifest}.items():
+            entry = zipfile.ZipInfo(f"{path.stem}/{name}")  # with no date, so that the same answers give the same file
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, text, zipfile.ZIP_DEFLATED)
+    backup = _back_up(path) if path.exists() and path.read_bytes() != data.getvalue() else None
+    write_atomically(path, data.getvalue())
+    headline = Headline(f"Hand in {path.resolve()}", "good")
+    return Blocks([headline, f"It holds {', '.join(files)}.{about_backup(backup)}"])
+
+
+def _answer_files(folder: Path, in_memory: InMemory) -> dict[str, str]:
+    """Every Python file that has been worked on. An answer that passed takes the place of one that hasn't."""
+    files = {}
+    for file in filter(Path.is_file, folder.glob("*.py")):
+        text, exercise = read_source(file), bundled().get(name_of(file))
+        untouched = exercise is not None and exercise.is_untouched(text)
+        if not untouched and file.name != "test_exercises.py" and not CHECKS.search(text):
+            files[file.name] = text
+    for exercise, text in in_memory.values():
+        files = {name: other for name, other in files.items() if name_of(Path(name)) != exercise.name}
+        files[exercise.path.name] = text
+    return dict(sorted(files.items()))
+
+
+def _back_up(path: Path) -> Path:
+    if not path.read_bytes().endswith(ZIP_COMMENT):
+        raise ValueError(f"hand_in: {path} exists already, and wasn't made by hand_in. Choose another name.")
+    backups = (path.with_name(f"{path.name}.{k}.bak") for k in itertools.count(1))
+    backup = next(candidate for candidate in backups if not candidate.exists())
+    write_atomically(backup, path.read_bytes())
+    return backup
