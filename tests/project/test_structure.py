@@ -27,7 +27,7 @@ ORDER = [
     "train",
     "check",
 ]
-ORDER += ["explain", "interop", "exercises", "cli"]
+ORDER += ["explain", "interop", "exercises", "worksheets", "cli"]
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
 
