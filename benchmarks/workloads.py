@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import torch
-from layer_norm import LayerNormLSTM, TorchLayerNormLSTM
+from layer_norm import TorchLayerNormLSTM
 from speed import batch, ours, pytorch
 from timing import check_agreement, print_heading, print_times, race
 
@@ -16,7 +16,7 @@ WAYS = {"fused": mr.fused, "plain": nullcontext}
 
 
 def layer_norm(T, B, I, H):
-    layer = mr.layers.Recurrent(LayerNormLSTM(), I, H, return_sequences=True, time_major=True)
+    layer = mr.layers.Recurrent(mr.zoo.LayerNormLSTM(), I, H, return_sequences=True, time_major=True)
 
     def contestants(steps):
         x, dy, _ = batch((steps, B, I, H), ragged=False)

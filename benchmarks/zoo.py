@@ -15,7 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 import minirnn as mr
-from minirnn.train.char_model import ZOO
+from minirnn.train.char_model import CELLS, ZOO
 
 
 def loss_of_pair_counts(text: str) -> float:
@@ -32,6 +32,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("text", type=Path, help="the Tiny Shakespeare file")
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--cells", nargs="+", choices=CELLS, default=["lstm", "gru", *ZOO])
     args = parser.parse_args()
     if not args.text.is_file():
         parser.error(f"{args.text} is not a file")
@@ -39,7 +40,7 @@ def main() -> int:
 
     baseline, losses = loss_of_pair_counts(text), []
     print("| `--cell` | Validation loss | Parameters in the cell | CPU ms a step |\n|---|---|---|---|")
-    for cell in ("lstm", "gru", *ZOO):
+    for cell in args.cells:
         mr.manual_seed(0)
         trainer, began = mr.train.CharTrainer(text, cell=cell), time.process_time()
         for _ in range(args.steps):

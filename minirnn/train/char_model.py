@@ -9,6 +9,7 @@ import numpy as np
 
 from minirnn import layers, ops, zoo
 from minirnn.files import PathLike
+from minirnn.guards.arguments import check_size
 from minirnn.tensor import Tensor, TensorLike, no_grad
 from minirnn.tensor.random import generator
 from minirnn.train import checkpoint
@@ -125,6 +126,10 @@ class CharModel(layers.Module):
 
 
 def _recurrent_layer(cell: str, hidden_size: int) -> layers.Recurrent:
-    if cell in ZOO:
-        return layers.Recurrent(ZOO[cell](), EMBEDDING, hidden_size, return_sequences=True, stateful=True)
-    return LAYERS[cell](EMBEDDING, hidden_size, return_sequences=True, stateful=True)
+    if cell in LAYERS:
+        return LAYERS[cell](EMBEDDING, hidden_size, return_sequences=True, stateful=True)
+    equations = ZOO[cell]()
+    if cell == "deltanet":  # on text, many small heads do far better than one large one
+        check_size("CharModel", hidden_size=hidden_size)
+        equations = zoo.DeltaNet(key_size=4, heads=math.gcd(hidden_size, 8))
+    return layers.Recurrent(equations, EMBEDDING, hidden_size, return_sequences=True, stateful=True)

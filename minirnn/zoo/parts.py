@@ -1,4 +1,4 @@
-"""Small functions that several cells use. A vector here is (B, N) and a matrix is (B, N, H): one for each row."""
+"""Small functions that several cells use. The vectors and matrices are the last axes: each row has its own."""
 
 import numpy as np
 
@@ -13,14 +13,14 @@ def softplus(a: Array) -> Array:
 
 def outer(k: Array, v: Array) -> Array:
     """m = kᵀ v, so that m[n, j] = k[n] v[j]. Going back, dk = read_transposed(v, dm) and dv = read(k, dm)."""
-    return k[:, :, None] * v[:, None, :]
+    return k[..., :, None] * v[..., None, :]
 
 
 def read(q: Array, m: Array) -> Array:
     """y = q m, a mixture of the rows of m. Going back, dq = read_transposed(dy, m) and dm = outer(q, dy)."""
-    return (q[:, None, :] @ m)[:, 0, :]
+    return (q[..., None, :] @ m)[..., 0, :]
 
 
 def read_transposed(v: Array, m: Array) -> Array:
     """v mᵀ, the dot product of v with each row of m."""
-    return (m @ v[:, :, None])[:, :, 0]
+    return (m @ v[..., :, None])[..., 0]
