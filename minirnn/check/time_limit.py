@@ -15,7 +15,7 @@ from types import FrameType
 from typing import Any
 
 FrameTest = Callable[[FrameType], bool]
-LIBRARIES = ("minirnn.", "numpy.")
+LIBRARIES = {"minirnn", "numpy", *sys.stdlib_module_names}
 
 
 class OutOfTime(BaseException):
@@ -73,7 +73,7 @@ def _run_watched(seconds: float, work: Callable[[], None], can_stop: FrameTest, 
 
 
 def _is_users_code(frame: FrameType) -> bool:
-    return not str(frame.f_globals.get("__name__")).startswith(LIBRARIES)
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES
 
 
 def _can_stop_anything(frame: FrameType) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.time_limit import OutOfTime, run_users_code_within
+from minirnn.check.time_limit import OutOfTime, in_browser, run_users_code_within
 from minirnn.exercises import credit, printing
 from minirnn.exercises.catalogue import Exercise, run_source
 from minirnn.exercises.checker import Checker
@@ -23,7 +23,7 @@ __all__ = ["FEEDBACK_SECONDS", "SECONDS", "Result", "grade", "passes"]
 
 ROUNDS = 3
 SECONDS = 10.0
-FEEDBACK_SECONDS = 10.0
+FEEDBACK_SECONDS = 30.0 if in_browser() else 10.0  # the same search is several times slower there
 
 
 def grade(

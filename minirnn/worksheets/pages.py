@@ -31,7 +31,9 @@ def key(problem: Problem, number: int, seed: int) -> str:
         f"So a line may not add up in its last digit. Accept an answer within {TOLERANCE}.</p>"
     )
     heading = _heading(problem, number, "Key: ")
-    return _article(heading, rounding, _givens(problem), *_tables(problem, number, filled=True), *_working(problem))
+    return _article(
+        heading, rounding, _givens(problem), *_tables(problem, number, filled=True), *_working(problem, number)
+    )
 
 
 def _article(*parts: str) -> str:
@@ -51,7 +53,8 @@ def _label(problem: Problem, number: int) -> str:
 
 def _task(problem: Problem) -> list[str]:
     states, T = problem.recipe.cell.states, len(problem.steps)
-    equations = "".join(f"<div>{_maths(f'{name} = {text}')}</div>" for name, text in problem.recipe.forward.items())
+    lines = [f"{name} = {text}" for name, text in problem.recipe.forward.items() if name != "tanh_c"]
+    equations = "".join(f"<div>{_maths(line)}</div>" for line in lines)
     start = " and ".join(_maths(f"{name}_prev = {name}0") for name in states)
     first, last = (T, 1) if problem.reverse else (1, T)
     notes = [f"The steps run {'<b>in reverse</b>, ' if problem.reverse else ''}from t = {first} to t = {last}."]
@@ -106,7 +109,7 @@ def _tables(problem: Problem, number: int, filled: bool) -> list[str]:
         _table(header, rows(recipe.forward), "work") + f'<p class="name">L = <span>{shown(problem.loss)}</span></p>'
     )
     meaning = (
-        f"Here dv means ∂L/∂v. {_maths('dh_output')} is the part of dh that comes from this step's own term in L. "
+        f"Here dv means ∂L/∂v, by every route. {_maths('dh_output')} is the part of dh that comes from this step's own term in L. "
         f"{_maths('dh_prev')} is what this step hands back to the one computed before it."
     )
     if len(recipe.cell.gates) > 1:
@@ -121,26 +124,27 @@ def _tables(problem: Problem, number: int, filled: bool) -> list[str]:
     ]
 
 
-def _working(problem: Problem) -> list[str]:
+def _working(problem: Problem, number: int) -> list[str]:
     """Every line, in the order in which it is worked out."""
-    recipe, steps = problem.recipe, problem.steps
-    parts = [_step_working("Forward", problem, step, recipe.forward) for step in steps]
+    recipe, steps, label = problem.recipe, problem.steps, _label(problem, number)
+    parts = [_step_working("Forward", problem, step, recipe.forward, label) for step in steps]
     counted = [step.values for step in steps if not step.masked]
     squares = " + ".join(_substituted("(h - target)**2", values) for values in counted)
     parts.append(f"<p>L = ½ [{squares}] = {_number(problem.loss, fixed=True)}</p>")
     arriving = " and ".join(_maths(f"d{name}_next") for name in recipe.cell.states)
     handed_back = " and ".join(_maths(f"d{name}_prev") for name in recipe.cell.states)
     parts.append(f"<p>Going back, take 0 for {arriving} at first. After that, take the {handed_back} just found.</p>")
-    return parts + [_step_working("Backward", problem, step, recipe.backward | recipe.terms) for step in steps[::-1]]
+    going_back = recipe.backward | recipe.terms
+    return parts + [_step_working("Backward", problem, step, going_back, label) for step in reversed(steps)]
 
 
-def _step_working(direction: str, problem: Problem, step: Step, formulas: Formulas) -> str:
+def _step_working(direction: str, problem: Problem, step: Step, formulas: Formulas, label: str) -> str:
     values, rows = problem.given | step.values, []
     for name, text in step.formulas(formulas).items():
         result = _number(values[name], fixed=True)
         rows.append([_maths(name), f"= {_maths(text)}", f"= {_substituted(text, values)}", f"= {result}"])
     title = f"{direction}, t = {step.position}{', masked' if step.masked else ''}"
-    return _section(title, _table([], rows, "working"))
+    return _section(title + label, _table([], rows, "working"))
 
 
 def _section(title: str, body: str) -> str:
