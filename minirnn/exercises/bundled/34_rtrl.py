@@ -37,7 +37,8 @@ def check(answer, test):
     (H,) = test.sizes(1)
     h_prev, h, u, dh = np.tanh(test.normal(H)), np.tanh(test.normal(H)), test.normal(H, H), test.normal(H)
     for name, S_prev in (("the first step", np.zeros((H, H, H))), ("a later step", test.normal(H, H, H))):
-        S, du = test.call(answer.rtrl_step, S_prev, h_prev, h, u, dh)
+        result = test.call(answer.rtrl_step, S_prev, h_prev, h, u, dh)
+        S, du = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
         right_S, right_du = rtrl_step(S_prev, h_prev, h, u, dh)
         test.equal(f"S at {name}", S, right_S)
         test.equal(f"du at {name}", du, right_du)

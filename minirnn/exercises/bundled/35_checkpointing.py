@@ -50,7 +50,8 @@ def check(answer, test):
     cases = {"k = 8": (hs[::8], 8), "k = 4": (hs[::4], 4), "k = 3": (hs[::3], 3)}
     cases["each segment starts from its own checkpoint"] = unrelated, 4
     for name, (checkpoints, k) in cases.items():
-        du, dh0 = test.call(answer.backward_from_checkpoints, x, checkpoints, k, w, u, b, dy)
+        result = test.call(answer.backward_from_checkpoints, x, checkpoints, k, w, u, b, dy)
+        du, dh0 = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
         right_du, right_dh0 = backward_from_checkpoints(x, checkpoints, k, w, u, b, dy)
         test.equal(f"du, {name}", du, right_du)
         test.equal(f"dh0, {name}", dh0, right_dh0)
