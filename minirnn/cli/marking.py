@@ -79,7 +79,7 @@ def _learners_paths(args: argparse.Namespace) -> list[Path]:
     for path in args.paths:
         if not path.exists():
             raise ValueError(f"{path} is not a folder or a file. Name one for each learner, as in submissions/*.")
-        is_work = path.is_dir() or CODE_FILE.search(path.name) or path.suffix.lower() in (".zip", *OTHER_ARCHIVES)
+        is_work = path.is_dir() or CODE_FILE.search(path.name) or path.name.lower().endswith((".zip", *OTHER_ARCHIVES))
         if path.resolve() in ours:
             say(f"Skipped {path}, which is yours.")
         elif not is_work:

@@ -16,9 +16,11 @@ import sys
 import tempfile
 import time
 import zipfile
+from concurrent.futures import Future
 from pathlib import Path
 
 import minirnn as mr
+from minirnn.exercises import processes
 from minirnn.exercises.catalogue import Exercise, run_source
 
 TEMPLATE = Path(mr.exercises.__file__).with_name("template.py")
@@ -144,6 +146,33 @@ def moodle_export(learners):
 def marks_in(path):
     rows = csv.DictReader(path.read_text("utf-8-sig").splitlines())
     return {row["id"]: float(row["gate"]) if row["gate"] else NOT_MARKED for row in rows}
+
+
+class InTurn:
+    """A pool of no threads, since grading redirects the whole process's output."""
+
+    def __init__(self, workers):
+        pass
+
+    def submit(self, function, *arguments):
+        future = Future()
+        future.set_result(function(*arguments))
+        return future
+
+    def shutdown(self, cancel_futures):
+        pass
+
+
+def grade_in_this_process(monkeypatch):
+    """For quick tests. Starting Python takes longer than grading an answer does."""
+
+    def here(exercise, file, *rest):
+        monkeypatch.syspath_prepend(file.parent)
+        return processes.grade_here(exercise, str(file), *rest)
+
+    monkeypatch.setattr(processes, "grade_statements", here)
+    monkeypatch.setattr("minirnn.exercises.marking.marks.grade_statements", here)
+    monkeypatch.setattr("minirnn.exercises.marking.marks.ThreadPoolExecutor", InTurn)
 
 
 def main(count):

@@ -1,18 +1,18 @@
-"""Finding an answer in what was handed in. These grade in this process, to be quick; test_marking.py doesn't."""
+"""Finding an answer in what was handed in."""
 
 import dataclasses
 import json
+import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from minirnn.exercises import processes
 from minirnn.exercises.catalogue import Exercise, bundled
 from minirnn.exercises.marking import lms, marks, submission
 from minirnn.exercises.marking.program import read_program, without_magics
 from minirnn.exercises.marking.search import asked_names, find_answers
-from tests.exercises.classroom import notebook, write, zipped
+from tests.exercises.classroom import grade_in_this_process, notebook, write, zipped
 
 TEMPERATURE = bundled()["temperature"]
 IMPORT = "import numpy as np\n"
@@ -24,29 +24,9 @@ WITH_CONSTANT = RIGHT.replace("e.sum()", "e.sum() * ONE")
 COURSE = Path(__file__).parents[2] / "notebooks"
 
 
-class InTurn:
-    """A pool of no threads, since grading redirects the whole process's output."""
-
-    def __init__(self, workers):
-        pass
-
-    def submit(self, function, *arguments):
-        future = marks.Future()
-        future.set_result(function(*arguments))
-        return future
-
-    def shutdown(self, cancel_futures):
-        pass
-
-
 @pytest.fixture
 def mark(tmp_path, monkeypatch):
-    def here(exercise, file, text, names, seed, seconds, hints_seen):
-        return processes.grade_here(exercise, str(file), text, names, seed, seconds, hints_seen)
-
-    monkeypatch.setattr(processes, "grade_statements", here)
-    monkeypatch.setattr(marks, "grade_statements", here)
-    monkeypatch.setattr(marks, "ThreadPoolExecutor", InTurn)
+    grade_in_this_process(monkeypatch)
 
     def run(files, exercises=(TEMPERATURE,)):
         [row] = marks.Marker(exercises).mark_class(lms.from_paths([write(tmp_path / "work", files)]))
@@ -107,6 +87,8 @@ FILES = {
     "the same answer twice": {"a.py": f"{IMPORT}# mine\n{RIGHT}", "b.ipynb": notebook(IMPORT, RIGHT)},
     "a backup": {"temperature.py": IMPORT + RIGHT, "temperature.py.1.bak": IMPORT + HALF},
     "a factory": {"temperature.py": IMPORT + STARTER + RIGHT.replace("probabilities", "f") + "probabilities = [f][0]"},
+    "a count that is no number": {"a.ipynb": notebook(RIGHT, "", counts=[float("inf"), "*"])},
+    "compressed data": {"a.py": IMPORT + RIGHT, "corpus.txt.gz": b""},
     "backslashes in a zip": {"a.zip": zipped({"work\\a.py": IMPORT + RIGHT})},
     "format 3": {
         "old.ipynb": json.dumps(
@@ -194,7 +176,7 @@ def test_a_link_in_a_zip_is_not_made(tmp_path, mark):
 
 
 def test_without_nbformat_the_rest_is_still_marked(mark, monkeypatch):
-    monkeypatch.setitem(processes.sys.modules, "nbformat", None)
+    monkeypatch.setitem(sys.modules, "nbformat", None)
     result = mark({"a.py": IMPORT + RIGHT, "b.ipynb": notebook("1")})
     assert result.status == "passed" and 'pip install ".[marking]"' in result.remark
 
@@ -204,6 +186,11 @@ def test_an_error_is_placed_in_the_learners_cell(mark):
     result = mark({"hw.ipynb": notebook("# Title", IMPORT, crash, counts=[1, 17])})
     assert result.result.message.endswith("at hw.ipynb, cell 3, line 5: return e / e.total()  # line 1")
     assert "[17]" in result.excerpt.place and result.excerpt.source.marked == 5
+
+
+def test_a_script_that_cannot_run_here_is_told_its_answers_own_fault(mark):
+    result = mark({"a.py": "import absent\n" + IMPORT + RIGHT.replace("e.sum()", "e.total()")})
+    assert result.status == "wrong" and result.result.message.endswith("at a.py, line 5: return e / e.total()")
 
 
 def test_a_syntax_error_in_the_only_attempt_is_shown(mark):

@@ -33,11 +33,16 @@ def cli(capsys, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture
+def quickly(monkeypatch):
+    classroom.grade_in_this_process(monkeypatch)
+
+
 def rows_of(path):
     return list(csv.reader(path.read_text("utf-8-sig").splitlines()))
 
 
-def test_a_small_class_in_every_form(cli, tmp_path):
+def test_a_small_class_in_every_form(cli, tmp_path, quickly):
     learners = classroom.generate(11)
     learners |= {str(k): entry for k, entry in enumerate(classroom.ODD_ONES[1:])}
     write(tmp_path, {"class.zip": classroom.moodle_export(learners)})
@@ -80,7 +85,7 @@ def test_a_canvas_export(cli, tmp_path, unpacked):
         assert "=&lt;b&gt; (13)" in (tmp_path / "pages" / "=_b__13.html").read_text("utf-8")
 
 
-def test_what_hand_in_writes_is_marked_and_the_columns_are_the_first_releases(cli, tmp_path):
+def test_what_hand_in_writes_is_marked_and_the_columns_are_the_first_releases(cli, tmp_path, quickly):
     write(tmp_path, {"mine/27_temperature.py": SOLVED, "summary/essay.pdf": ""})
     mr.exercises.hand_in("one.zip", folder="mine")
     assert cli("grade one.zip summary --csv marks.csv --feedback pages")[0] == 0
@@ -114,7 +119,7 @@ def test_a_mistaken_command_changes_nothing(cli, tmp_path, command, message):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_notebook_handout_has_the_hints_and_can_be_handed_back(cli, tmp_path):
+def test_a_notebook_handout_has_the_hints_and_can_be_handed_back(cli, tmp_path, quickly):
     assert cli("export gate.py --out handout --notebook")[0] == 0
     text = (tmp_path / "handout" / "gate.ipynb").read_text("utf-8")
     handout = nbformat.reads(text, 4)
@@ -128,7 +133,7 @@ def test_a_notebook_handout_has_the_hints_and_can_be_handed_back(cli, tmp_path):
     assert [row[1::2] for row in rows_of(tmp_path / "marks.csv")[1:]] == [["0.0", "not started: gate"], ["1.0", ""]]
 
 
-def test_the_autograder_and_its_wheel(cli, tmp_path):
+def test_the_autograder_and_its_wheel(cli, tmp_path, quickly):
     """tests/system/test_gradescope.py runs its two scripts."""
     assert cli("gradescope --exercise gate.py --points 8 --visibility after_due_date --out autograder.zip")[0] == 0
     with zipfile.ZipFile(tmp_path / "autograder.zip") as archive:

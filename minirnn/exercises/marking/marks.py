@@ -102,16 +102,14 @@ class Marker:
 
     def _grade(self, exercise: Exercise, answer: Answer) -> Mark:
         program, options = answer.program, (self.seed, self.seconds, self.hints_seen)
-        result, lines = None, answer.lines
         if answer.whole_file:
             result = grade_file(exercise, program.path, *options)
-        if result is None or _deserves_another_try(answer, result):
-            text = "".join(f"{line}\n" for line, _, _ in lines)
-            alone = grade_statements(exercise, program.path, text, asked_names(exercise), *options)
-            if result is None or not _never_ran(alone):
-                return _marked(exercise, answer, alone, lines)
-        cell = answer.home or program.cells[0]
-        return _marked(exercise, answer, result, [(line, cell, k) for k, line in enumerate(cell.lines, 1)])
+            if not _deserves_another_try(answer, result):
+                [cell] = program.cells
+                return _marked(exercise, answer, result, [(line, cell, k) for k, line in enumerate(cell.lines, 1)])
+        text = "".join(f"{line}\n" for line, _, _ in answer.lines)
+        result = grade_statements(exercise, program.path, text, asked_names(exercise), *options)
+        return _marked(exercise, answer, result, answer.lines)
 
 
 def _read(submission: Submission) -> tuple[list[Program], list[str]]:

@@ -156,13 +156,13 @@ def _notebook_cells(path: Path) -> list[Cell]:
     try:
         # Unlike nbformat.reads, these two don't validate. A fault in some output is no reason to refuse the code.
         notebook = nbformat.convert(nbformat.reader.reads(decode(data)[0]), 4)
-        return [
-            Cell(
-                decode(cell.source.encode("utf-8", "replace"))[0], number, int(cell.get("execution_count") or 0) or None
-            )
-            for number, cell in enumerate(notebook.cells, 1)
-            if cell.cell_type == "code"
-        ]
+        cells = []
+        for number, cell in enumerate(notebook.cells, 1):
+            if cell.cell_type == "code":
+                text, _ = decode(cell.source.encode("utf-8", "replace"))  # for one kind of line end
+                count = cell.get("execution_count")
+                cells.append(Cell(text, number, count if isinstance(count, int) else None))
+        return cells
     except (ValueError, TypeError, AttributeError, LookupError, RecursionError, nbformat.ValidationError) as error:
         cause = str(error.__cause__ or error).partition("\n")[0][:100]
         raise ValueError(f"it is not a notebook as Jupyter saves one ({cause}).") from None

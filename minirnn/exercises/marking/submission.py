@@ -18,7 +18,7 @@ MAX_FOLDER_DEPTH = 12
 MAX_ZIP_DEPTH = 3
 
 CLUTTER = {"__MACOSX", "__pycache__", "site-packages", "node_modules"}
-OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".gz", ".tgz", ".bz2", ".xz")
+OTHER_ARCHIVES = (".7z", ".rar", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 # What zipfile raises for a damaged archive, a password, or a kind of compression that it lacks.
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError, ValueError)
 
@@ -79,7 +79,7 @@ class Submission:
             self._add_file(path, prefix + path.relative_to(folder).as_posix(), zip_depth)
 
     def _add_file(self, path: Path, name: str, zip_depth: int) -> None:
-        if path.suffix.lower() in OTHER_ARCHIVES:
+        if path.name.lower().endswith(OTHER_ARCHIVES):
             self.problems.append(f"{name} was not opened, since only .zip archives are. Unpack it first.")
         elif path.suffix.lower() == ".zip":
             self._add_zip(path, name, zip_depth + 1)

@@ -29,9 +29,11 @@ def own_wheel() -> tuple[str, bytes]:
 
     info = f"minirnn-{installed.version}.dist-info"
     files[f"{info}/WHEEL"] = WHEEL.encode("utf-8")
-    for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
-        if text := installed.read_text(name):
-            files[f"{info}/{name}"] = text.encode("utf-8")
+    for file in sorted(installed.files or ()):
+        if file.parts[0] == info and file.name in ("METADATA", "entry_points.txt", "LICENSE"):
+            files[file.as_posix()] = file.read_binary()
+    if f"{info}/METADATA" not in files:
+        raise RuntimeError("This installation of minirnn has no list of its files. Install it again, with pip.")
     record = [f"{name},sha256={_digest(data)},{len(data)}\n" for name, data in files.items()]
     files[f"{info}/RECORD"] = "".join([*record, f"{info}/RECORD,,\n"]).encode("utf-8")
     return f"minirnn-{installed.version}-py3-none-any.whl", zipped(files)
