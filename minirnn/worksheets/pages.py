@@ -109,7 +109,8 @@ def _tables(problem: Problem, number: int, filled: bool) -> list[str]:
         _table(header, rows(recipe.forward), "work") + f'<p class="name">L = <span>{shown(problem.loss)}</span></p>'
     )
     meaning = (
-        f"Here dv means ∂L/∂v, by every route. {_maths('dh_output')} is the part of dh that comes from this step's own term in L. "
+        "Here dv means ∂L/∂v, by every route. "
+        f"{_maths('dh_output')} is the part of dh that comes from this step's own term in L. "
         f"{_maths('dh_prev')} is what this step hands back to the one computed before it."
     )
     if len(recipe.cell.gates) > 1:

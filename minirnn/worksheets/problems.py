@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -75,8 +76,8 @@ def _solved(recipe: Recipe, rng: np.random.Generator, T: int, masked: bool, reve
 
     with trace() as traced:
         w, u, b = weights.values()
-        flags = {"mask": mask[None], "go_backwards": reverse, "return_sequences": True}
-        y, *_ = ops.scan(cell, Tensor(x.reshape(1, T, 1)), list(state.values()), w, u, b, **flags)  # type: ignore[arg-type]
+        flags: dict[str, Any] = {"mask": mask[None], "go_backwards": reverse, "return_sequences": True}
+        y, *_ = ops.scan(cell, Tensor(x.reshape(1, T, 1)), list(state.values()), w, u, b, **flags)
         loss = (mask[order] * (y.reshape(T) - targets[order]) ** 2).sum() / 2
         loss.backward()
     (scan,) = traced.scans
@@ -88,10 +89,11 @@ def _solved(recipe: Recipe, rng: np.random.Generator, T: int, masked: bool, reve
             values |= _by_gate(recipe, f"d{weight}", scan.shares(weight)[t])
         values |= {"x": float(x[position]), "target": float(targets[position])}
         steps.append(Step(int(position) + 1, not mask[position], values))
-    given, gradients = {name: s.item() for name, s in state.items()}, {}
-    for name, weight in weights.items():
-        given |= _by_gate(recipe, name, weight.numpy())
-        gradients |= _by_gate(recipe, f"d{name}", weight.grad)
+    given = {name: s.item() for name, s in state.items()}
+    gradients: Numbers = {}
+    for weight, tensor in weights.items():
+        given |= _by_gate(recipe, weight, tensor.numpy())
+        gradients |= _by_gate(recipe, f"d{weight}", tensor.grad)
     return Problem(recipe, reverse, given, steps, loss.item(), gradients)
 
 

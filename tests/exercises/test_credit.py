@@ -18,6 +18,7 @@ TEMPLATE_SLIPS = dict(slips(EXERCISES["template"].solution))
 def quickly(monkeypatch):
     monkeypatch.setattr(grading, "ROUNDS", 1)
     monkeypatch.setattr(mr.exercises.Checker, "_explain", lambda *_: iter(()))
+    monkeypatch.setattr(mr.exercises.Checker, "_verify", lambda *_: None)  # test_bundled.py checks the solutions
 
 
 def graded(exercise, source):

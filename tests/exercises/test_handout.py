@@ -8,6 +8,7 @@ import pytest
 import minirnn as mr
 from minirnn.cli import main
 from minirnn.exercises.catalogue import Exercise, run_source
+from minirnn.exercises.grading import passes
 
 TEMPLATE = Exercise(Path(mr.exercises.__file__).with_name("template.py"))
 HINT = TEMPLATE.all_hints[0]
@@ -44,5 +45,5 @@ def test_an_answer_saved_from_a_handout_gets_full_marks(handout, tmp_path, from_
     answer = run_source(TEMPLATE.solution, "a cell").UpdateGateRNN
     result = mr.exercises.save("gate", answer, folder=tmp_path / "mine")
     assert not result.passed and "Only your instructor can mark it" in str(result)
-    (tmp_path / "gate.py").write_text(TEMPLATE.text, "utf-8")
-    assert mr.exercises.check(tmp_path / "gate.py", folder=tmp_path / "mine").passed
+    saved = (tmp_path / "mine" / "gate.py").read_text("utf-8")
+    assert passes(TEMPLATE, lambda: run_source(saved, "gate.py"))

@@ -23,6 +23,7 @@ MATMUL = EXERCISES["matmul"].solution
 def here(tmp_path, monkeypatch):
     """An empty current folder. Files are graded as in a browser, which is quicker than a process for each."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(grading, "ROUNDS", 1)
     monkeypatch.setattr(mr.exercises, "_hints_seen", Counter())
     monkeypatch.setattr(any_platform, "in_browser", lambda: True)
     return tmp_path
