@@ -10,13 +10,14 @@ import numpy as np
 from minirnn import layers, ops, zoo
 from minirnn.files import PathLike
 from minirnn.guards.arguments import check_size
+from minirnn.ops.cell import Cell
 from minirnn.tensor import Tensor, TensorLike, no_grad
 from minirnn.tensor.random import generator
 from minirnn.train import checkpoint
 from minirnn.train.text import Vocabulary, normalise
 
 LAYERS = {"lstm": layers.LSTM, "gru": layers.GRU, "rnn": layers.RNN}
-ZOO = {
+ZOO: dict[str, type[Cell]] = {
     "layernormlstm": zoo.LayerNormLSTM,
     "slstm": zoo.SLSTM,
     "mingru": zoo.MinGRU,

@@ -92,5 +92,5 @@ def normalise_backward(step: Step, names: tuple[str, ...], dy: list[Array]) -> l
 
 def mean_of(blocks: list[Array]) -> Array:
     """Each row's mean over all the blocks, as a (B, 1) column."""
-    total = sum(blocks[1:], start=blocks[0])
+    total: Array = sum(blocks[1:], start=blocks[0])
     return total.mean(axis=1, keepdims=True) / len(blocks)

@@ -49,6 +49,15 @@ WRONG = {
     "gate_order": ["i, o, f, g = => i, o, g, f =", "input_bias + recurrent_bias => input_bias"],
     "kernel": ["block * H + j => 4 * j + block", "(0, 1, 3) => (0, 1, 2)"],
     "coupled_lstm": ["(c_prev - g) => c_prev", "dc * (1 - f) * (1 - g => dc * f * (1 - g"],
+    "tangent": [" + h @ u_dot => ", "h_dot @ u + => h_dot @ u.T +"],
+    "rtrl": ["mk,mij => km,mij", "S_a[k, :, k] => S_a[k, k, :]"],
+    "checkpointing": ["hs = [checkpoints[n]] => hs, dh = [checkpoints[n]], 0", "hs[-1].T @ da => h.T @ da"],
+    "doubling": ["a[reach:] * b[:-reach] => a[:-reach] * b[:-reach]", "a[reach:] * b[: => new_a[reach:] * b[:"],
+    "linear_scan": ["delayed(self.a[:, ::-1]) => self.a[:, ::-1]", "dh * delayed(self.h) => dh * self.h"],
+    "selective_step": ["dh * v - dlog_keep * rate => dh * v", "-dlog_keep * delta * rate => -dlog_keep * delta"],
+    "linear_attention": ["m = m + np.outer => m = np.outer", "q[t] @ m => k[t] @ m"],
+    "delta_rule": [" - derror @ m_prev.T => ", "dm - k.T @ derror => dm"],
+    "stabiliser": ["m = -np.inf => m = 0", "np.exp(log_old - m) => np.exp(log_f[t])"],
     "template": ["return dh * z + => return", "(h_prev - g) => (g - h_prev)"],
 }
 
