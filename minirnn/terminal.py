@@ -33,7 +33,8 @@ def stages(title: str, names: Sequence[str], patience: float = 1.0) -> Iterator[
     """
     in_jupyter = "ipykernel" in sys.modules
     stream = sys.stdout if in_jupyter else sys.stderr  # Jupyter paints stderr red, even once it is wiped
-    if not in_jupyter and (stream is None or not stream.isatty()):
+    is_seen = in_jupyter or (stream is not None and stream.isatty())
+    if not is_seen or sys.platform == "emscripten":  # a browser has no thread for the timer
         yield lambda name: None
         return
     stage, width = names[0], 0

@@ -15,8 +15,8 @@ from minirnn.ops import cells
 from minirnn.ops.cell import Cell
 
 FLAGS = (
-    "dropout", "dtype", "go_backwards", "merge_mode", "recurrent_dropout", "return_sequences", "return_state",
-    "stateful", "time_major", "zero_output_for_mask",
+    "checkpoint_every", "dropout", "dtype", "go_backwards", "merge_mode", "recurrent_dropout", "return_sequences",
+    "return_state", "stateful", "time_major", "zero_output_for_mask",
 )  # fmt: skip
 # Exactly these classes: a subclass may compute anything.
 EXPORTED_CELLS = (cells.RNN, cells.LSTM, cells.ProjectedLSTM, cells.GRU, cells.ResetBeforeGRU)

@@ -81,7 +81,8 @@ class Value(np.lib.mixins.NDArrayOperatorsMixin):
     @property
     def shape(self) -> tuple[Any, ...]:
         """Only the number of units can be had, since a kernel sees one row."""
-        units = Value("sum", np.ones_like(self)) if self.wide else as_value(1)
+        ones: Any = np.ones_like(self)
+        units = Value("sum", ones) if self.wide else as_value(1)
         return (_BatchSize(), units) if self.has_rows else (units,)
 
     @property

@@ -269,12 +269,23 @@ def scan(cell):
     return case
 
 
+def checkpointed_scan(d):
+    shapes = [(2, 3, 1), (1, 2), (2, 2), (2, 2), (2,)]
+    mask, every = d.one_of(d.mask((2, 3)), None), d.size(1, 2)
+
+    def function(x, w, h0, u, b):
+        return ops.scan(ops.cells.RNN(), x, [h0], w, u, b, mask=mask, return_sequences=True, checkpoint_every=every)
+
+    return function, [d.normal(shape) for shape in shapes]
+
+
 CASES = {
     "Abs": unary(ops.abs),
     "Add": binary(ops.add),
     "AsItWas": unary(lambda x: AsItWas(x.data.copy())(x)),
     "BinaryCrossEntropy": paired_loss(ops.binary_cross_entropy),
     "BroadcastTo": broadcast_to,
+    "CheckpointedScan": checkpointed_scan,
     "Clip": clip,
     "Concatenate": concatenate,
     "Convert": convert,

@@ -12,6 +12,7 @@ def test_the_examples_run(page, tmp_path):
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
-    links = {page: re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8")) for page in PAGES}
+    prose = {page: re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL) for page in PAGES}
+    links = {page: re.findall(r"\]\(([^)#:]+)[)#]", prose[page]) for page in PAGES}
     assert [(page.name, link) for page in PAGES for link in links[page] if not (page.parent / link).exists()] == []
     assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links[PAGES[0]])

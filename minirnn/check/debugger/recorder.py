@@ -270,7 +270,7 @@ class Recorder:
         if isinstance(function, functools.partial):
             inner = self._followed(function.func)
             return inner and functools.partial(inner, *function.args, **function.keywords)
-        if type(function) is type and function.__new__ is object.__new__:  # __init__ may compute, as well as store
+        if _is_plain_class(function):  # __init__ may compute, as well as store
             inner = self._followed(inspect.getattr_static(function, "__init__"))
             return inner and functools.partial(_constructed, function, inner)
         if callable(function) and isinstance(type(function).__call__, FunctionType):
@@ -304,6 +304,11 @@ def _method(name: str) -> Callable[..., Any]:
     return lambda a, *args, **kwargs: (
         getattr(a, name)(*args, **kwargs) if hasattr(a, name) else getattr(np, name)(a, *args, **kwargs)
     )
+
+
+def _is_plain_class(kind: Any) -> bool:
+    """Does calling it do nothing but make an empty object, and run __init__?"""
+    return type(kind) is type and all("__new__" not in vars(base) for base in kind.__mro__[:-1])
 
 
 def _constructed(kind: type, initialise: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
