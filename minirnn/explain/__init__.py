@@ -1,5 +1,6 @@
 """Seeing a gradient travel: traces of the code that really ran, and pictures of them."""
 
+from minirnn.explain.diagrams import Diagram, diagram
 from minirnn.explain.drawing import graph
 from minirnn.explain.experiments import plot_layout, plot_step_sizes, plot_truncation
 from minirnn.explain.influence import Saliency, saliency
@@ -11,7 +12,26 @@ from minirnn.explain.spectrum_plots import plot_jacobian_products, plot_singular
 from minirnn.explain.tracing import OpTrace, Trace, trace
 
 __all__ = [
-    "MissingMarkerWarning", "OpTrace", "Saliency", "ScanTrace", "Trace", "graph", "growth_rates", "plot_gates",
-    "plot_gradient_norms", "plot_jacobian_products", "plot_layout", "plot_shares", "plot_singular_values",
-    "plot_step_sizes", "plot_truncation", "product_spectrum", "saliency", "source", "step_jacobians", "trace",
+    "Diagram",
+    "MissingMarkerWarning",
+    "OpTrace",
+    "Saliency",
+    "ScanTrace",
+    "Trace",
+    "diagram",
+    "graph",
+    "growth_rates",
+    "plot_gates",
+    "plot_gradient_norms",
+    "plot_jacobian_products",
+    "plot_layout",
+    "plot_shares",
+    "plot_singular_values",
+    "plot_step_sizes",
+    "plot_truncation",
+    "product_spectrum",
+    "saliency",
+    "source",
+    "step_jacobians",
+    "trace",
 ]  # fmt: skip
