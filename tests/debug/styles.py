@@ -140,6 +140,22 @@ def work_in_a_constructor(W, x):
     return loss, layer.x.T @ da
 
 
+class NoProduct(mr.Cell):
+    gates, has_u = ("g",), False
+
+    def forward(self, step, h_prev):
+        g = np.tanh(step.input())
+        step.save(g=g, h_prev=h_prev)
+        return g * h_prev
+
+    def backward(self, step, dh):
+        g, h_prev = step.load("g", "h_prev")
+        dg = dh * h_prev
+        da = dg * (1 - g * g)  # slip: dg * (1 - g * g) -> dg
+        step.input_backward(g=da)
+        return dh * g
+
+
 class TwoProducts(mr.Cell):
     gates = ("r", "n")
 
@@ -172,5 +188,6 @@ CALLS = {
     "one_flat_vector": (one_flat_vector, Weights(normal(12)), normal(4, 2)),
     "Adagrad": (Adagrad().train, normal(4, 3)),
     "work_in_a_constructor": (work_in_a_constructor, normal(3, 2), normal(4, 3)),
+    "NoProduct": (NoProduct,),
     "TwoProducts": (TwoProducts,),
 }

@@ -57,7 +57,7 @@ WRONG = {
     "selective_step": ["dh * v - dlog_keep * rate => dh * v", "-dlog_keep * delta * rate => -dlog_keep * delta"],
     "linear_attention": ["m = m + np.outer => m = np.outer", "q[t] @ m => k[t] @ m"],
     "delta_rule": [" - derror @ m_prev.T => ", "dm - k.T @ derror => dm"],
-    "stabiliser": ["m = -np.inf => m = 0", "np.exp(log_old - m) => np.exp(log_f[t])"],
+    "stabiliser": ["m = -np.inf => m = 0", "np.exp(log_old - m) => np.exp(log_f[t])", "a_i[t])\n => a_i[t]).max()\n"],
     "template": ["return dh * z + => return", "(h_prev - g) => (g - h_prev)"],
 }
 
@@ -76,8 +76,7 @@ def test_the_solution_passes_and_the_starter_earns_nothing(name):
     assert exercise.starter.isascii() and "HINTS" not in exercise.starter and exercise.module.HINTS
 
 
-@pytest.mark.parametrize("name", EXERCISES)
-@pytest.mark.parametrize("k", [0, 1])
+@pytest.mark.parametrize(("name", "k"), [(name, k) for name in EXERCISES for k in range(len(WRONG[name]))])
 def test_a_plausible_wrong_answer_fails(name, k):
     right, wrong = WRONG[name][k].split(" => ")
     code = EXERCISES[name].code(EXERCISES[name].solution)

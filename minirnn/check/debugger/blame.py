@@ -11,7 +11,7 @@ from minirnn.check.debugger.facts import Fact, same_factor
 from minirnn.check.debugger.judging import Judgement
 from minirnn.check.debugger.operands import outside_trusted, wrong_operand
 from minirnn.check.debugger.pairing import Pair
-from minirnn.check.debugger.slips import Slip, as_gradient, line_of, maker_of, slip_at, times, with_site
+from minirnn.check.debugger.slips import Slip, as_gradient, line_of, main, maker_of, slip_at, times, with_site
 from minirnn.check.debugger.sums import scaling
 from minirnn.check.debugger.tracing_back import trace_back
 from minirnn.check.debugger.truth import only_moves
@@ -63,6 +63,8 @@ def _explain(judgement: Judgement, first: Event) -> Slip:
     result, undoes = _result_of(judgement, first), maker_of(_incoming(judgement, first))
     if not np.isfinite(first.value).all():
         return slip_at(first, f"`{first.label}` is NaN or infinite here.", undoes=undoes)
+    if first.site is None and (handover := _wrong_handover(judgement, first)):
+        return handover
     statement, multiple = Statement(judgement, result), _multiple(judgement, result)
     repair = None if multiple else statement.repair()
     if repair:
@@ -90,6 +92,22 @@ def _explain(judgement: Judgement, first: Event) -> Slip:
         message = f"Line {slip.site.line} goes wrong where it uses `{helper.label}`, which is not a true slope."
         return Slip(site, helper.step, message, undoes, slip.got, slip.true, also=[slip])
     return slip
+
+
+def _wrong_handover(judgement: Judgement, product: Event) -> Slip | None:
+    """One of the time loop's own products is wrong. Did a cell hand it a true gradient of the wrong thing?"""
+    for handed in in_order(ancestors([product], lambda event: event.site is None)):
+        facts = judgement.facts_of[handed]
+        is_for_a_gate = any(fact.variable.event.site is None for fact in facts)  # x w + b is made by the loop
+        if handed.site and facts and handed not in judgement.forward and not is_for_a_gate:
+            while not handed.name and only_moves(handed) and len(handed.parents) == 1:  # the loop's own copies
+                handed = handed.parents[0]
+            message = (
+                f"`{handed.label}` is {as_gradient(main(facts))}, but it is handed back as a gate's. "
+                "There is a further line of forward to undo first."
+            )
+            return slip_at(handed, message, undoes=maker_of(facts))
+    return None
 
 
 def _explain_start(judgement: Judgement, event: Event) -> Slip:

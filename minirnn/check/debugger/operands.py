@@ -39,7 +39,10 @@ def wrong_operand(judgement: Judgement, repair: Repair, result: Event) -> Slip:
 
     true = repair.fact.value.reshape(result.ids.shape)
     slip = slip_at(result, f"{message} `{result.label}` should be {as_gradient(repair.fact)}.", true)
-    slip.site = outside_trusted(judgement, with_site(place))
+    placed = with_site(place)
+    slip.site = outside_trusted(judgement, placed)
+    if placed.site and slip.site is not placed.site:
+        slip.message = f"Look at what this line passes in. On line {placed.site.line}, inside the call: {message}"
     return slip
 
 

@@ -36,7 +36,10 @@ HINTS = [
 def check(answer, test):
     (H,) = test.sizes(1)
     h_prev, h, u, dh = np.tanh(test.normal(H)), np.tanh(test.normal(H)), test.normal(H, H), test.normal(H)
-    for name, S_prev in (("the first step", np.zeros((H, H, H))), ("a later step", test.normal(H, H, H))):
+    later = test.normal(H, H, H)
+    cases = {"the first step": (np.zeros((H, H, H)), u), "a later step": (later, u)}
+    cases["a later step, if u is its own transpose"] = later, u + u.T
+    for name, (S_prev, u) in cases.items():
         result = test.call(answer.rtrl_step, S_prev, h_prev, h, u, dh)
         S, du = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)
         right_S, right_du = rtrl_step(S_prev, h_prev, h, u, dh)

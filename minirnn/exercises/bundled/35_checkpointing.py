@@ -47,8 +47,8 @@ def check(answer, test):
         hs.append(np.tanh(x_t @ w + hs[-1] @ u + b))
     # An answer that runs the whole sequence from the first checkpoint is right for real ones, but not for these.
     unrelated = [test.normal(B, H) for _ in range(2)]
-    cases = {"k = 8": (hs[::8], 8), "k = 4": (hs[::4], 4), "k = 3": (hs[::3], 3)}
-    cases["each segment starts from its own checkpoint"] = unrelated, 4
+    cases = {"one segment": (hs[::8], 8), "two segments": (hs[::4], 4), "a short last segment": (hs[::3], 3)}
+    cases["two segments, from made-up checkpoints"] = unrelated, 4
     for name, (checkpoints, k) in cases.items():
         result = test.call(answer.backward_from_checkpoints, x, checkpoints, k, w, u, b, dy)
         du, dh0 = result if isinstance(result, tuple | list) and len(result) == 2 else (result, None)

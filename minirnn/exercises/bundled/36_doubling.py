@@ -46,3 +46,6 @@ def check(answer, test):
         new_a, new_b = test.call(answer.double, a, b, reach)
         test.equal("a", new_a, double(a, b, reach)[0])
         test.equal("b", new_b, double(a, b, reach)[1])
+    # With one factor everywhere, it makes no difference which row's a is used. It still has to be the old one.
+    same = np.full_like(a, 0.5)
+    test.equal("b, when every old a is 0.5", test.call(answer.double, same, b, 1)[1], double(same, b, 1)[1])

@@ -39,7 +39,9 @@ def check(answer, test):
     T, H = test.sizes(2)
     a_i, log_f, g = test.normal(T, H), test.normal(T, H), test.normal(T, H)
     jumps = 1000 * (-1) ** np.arange(T)[:, None]
-    for label, offset in (("large a_i", 1000), ("small a_i", -1000), ("a_i that jumps", jumps)):
+    cases = {"large a_i": 1000, "small a_i": -1000, "a_i that jumps": jumps}
+    cases["units that differ"] = 1000 * (-1) ** np.arange(H)
+    for label, offset in cases.items():
         with np.errstate(all="ignore"):
             got = test.call(answer.running_mean, a_i + offset, log_f, g)
         test.equal(label, got, running_mean(a_i + offset, log_f, g))
