@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 from rich.console import Console
 
+from minirnn.extras import in_browser
+
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -34,7 +36,7 @@ def stages(title: str, names: Sequence[str], patience: float = 1.0) -> Iterator[
     in_jupyter = "ipykernel" in sys.modules
     stream = sys.stdout if in_jupyter else sys.stderr  # Jupyter paints stderr red, even once it is wiped
     is_seen = in_jupyter or (stream is not None and stream.isatty())
-    if not is_seen or sys.platform == "emscripten":  # a browser has no thread for the timer
+    if not is_seen or in_browser():  # a browser has no thread for the timer
         yield lambda name: None
         return
     stage, width = names[0], 0

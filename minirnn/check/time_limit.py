@@ -14,16 +14,14 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from minirnn.extras import in_browser
+
 FrameTest = Callable[[FrameType], bool]
 LIBRARIES = {"minirnn", "numpy", *sys.stdlib_module_names}
 
 
 class OutOfTime(BaseException):
     """Like KeyboardInterrupt, this passes through any `except Exception` on its way out."""
-
-
-def in_browser() -> bool:
-    return sys.platform == "emscripten"
 
 
 def run_within(seconds: float, work: Callable[[], None]) -> None:

@@ -3,12 +3,12 @@
 import sys
 from pathlib import Path
 
-from minirnn.check.time_limit import in_browser
 from minirnn.exercises import processes
 from minirnn.exercises.catalogue import Exercise, read_source, run_source
 from minirnn.exercises.folder import Folder
 from minirnn.exercises.grading import grade
 from minirnn.exercises.result import Result
+from minirnn.extras import in_browser
 
 
 def grade_file(exercise: Exercise, file: Path, seed: int | None = None, hints_seen: int = 0) -> Result:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minirnn.check.time_limit import OutOfTime, in_browser, run_users_code_within
+from minirnn.check.time_limit import OutOfTime, run_users_code_within
 from minirnn.exercises import credit, printing
 from minirnn.exercises.catalogue import Exercise, run_source
 from minirnn.exercises.checker import Checker
@@ -16,6 +16,7 @@ from minirnn.exercises.credit import NOT_REACHED, Part, Points
 from minirnn.exercises.feedback import label
 from minirnn.exercises.result import Result
 from minirnn.exercises.rules import Refused
+from minirnn.extras import in_browser
 from minirnn.places import describe, users_line
 from minirnn.tensor.mode import switched
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 
+from minirnn.extras import require
 from minirnn.files import PathLike
 from minirnn.guards.warnings import warn
 from minirnn.interop._exchange import choose, read_file
@@ -160,9 +160,10 @@ def _entries(where: str, path: Path) -> dict[str, Any]:
             "Pickled files can run code, and are never read. Where PyTorch is installed, let it load one. The last "
             f"line, with save_file, makes a file that needs no PyTorch:\n{CONVERSION}"
         )
+    safetensors = require("safetensors", None, "Reading a safetensors file")
     try:
-        entries = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call, unused-ignore]
-        with safetensors.safe_open(path, "numpy") as file:  # type: ignore[no-untyped-call, unused-ignore]
+        entries = dict(safetensors.deserialize(data))
+        with safetensors.safe_open(path, "numpy") as file:
             notes = file.metadata() or {}
     except safetensors.SafetensorError as error:
         raise ValueError(f"{where}: the file is truncated or damaged ({error}).") from None

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 from numpy.typing import NDArray
 
+from minirnn.extras import require
 from minirnn.files import PathLike, write_atomically
 from minirnn.guards.warnings import warn
 from minirnn.layers import Module, Parameter, Recurrent
@@ -56,7 +55,7 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None, extr
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
     metadata = {"format": "minirnn", "version": str(VERSION), "info": text, "sha256": _digest(arrays, text)}
     _check_header(metadata, arrays)
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+    write_atomically(path, require("safetensors.numpy", None, "Saving a checkpoint").save(arrays, metadata))
 
 
 def load(path: PathLike, model: Module, optimizer: Optimizer | None = None) -> Any:
@@ -73,6 +72,7 @@ def read(path: PathLike) -> Checkpoint:
         start = file.read(9)
     if start[8:] != b"{":
         raise ValueError(f"{path} is not a minirnn checkpoint, or any safetensors file. Pickled files are never read.")
+    safetensors = require("safetensors", None, "Reading a checkpoint")
     try:
         with safetensors.safe_open(path, "np") as stored:
             metadata = stored.metadata() or {}

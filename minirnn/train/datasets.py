@@ -15,7 +15,13 @@ from minirnn.train.text import normalise
 
 def python_reference() -> str:
     """The Python language reference that `help()` shows: about 350,000 characters, depending on Python's version."""
-    from pydoc_data.topics import topics
+    try:
+        from pydoc_data.topics import topics
+    except ImportError:
+        raise ImportError(
+            "python_reference: this Python came without pydoc_data, which holds the text. Any long text of your own "
+            "will do in its place."
+        ) from None
 
     # Some pages contain others. A repeated paragraph would let validation text leak into the training text.
     paragraphs = (paragraph for name in sorted(topics) for paragraph in topics[name].strip().split("\n\n"))
