@@ -1,4 +1,4 @@
-"""`minirnn notebooks`: copy the course into a folder of your own. Nothing is overwritten."""
+"""`minirnn notebooks`: copy the course and its figures into a folder of your own. Nothing is overwritten."""
 
 import argparse
 from pathlib import Path
@@ -16,14 +16,22 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     package = Path(__file__).parents[1]
-    # An installed package holds the notebooks. In a clone they are beside it.
-    course = sorted((package / "notebooks").glob("*.ipynb")) or sorted((package.parent / "notebooks").glob("*.ipynb"))
-    if not course:
+    # An installed package holds the course. In a clone it is beside the package.
+    course = package / "notebooks" if (package / "notebooks").is_dir() else package.parent / "notebooks"
+    notebooks = sorted(course.glob("*.ipynb"))
+    if not notebooks:
         raise RuntimeError("This installation has no notebooks. Install minirnn again.")
-    args.folder.mkdir(parents=True, exist_ok=True)
-    new = [notebook for notebook in course if not (args.folder / notebook.name).exists()]
-    for notebook in new:
-        write_atomically(args.folder / notebook.name, notebook.read_bytes())
-    console().print(f"Copied {len(new)} notebooks, and left {len(course) - len(new)} as they were.")
+    copied = copy_missing(notebooks, args.folder)
+    copy_missing(sorted(course.glob("figures/*.svg")), args.folder / "figures")
+    console().print(f"Copied {copied} notebooks, and left {len(notebooks) - copied} as they were.")
     console().print(printable(f'With the notebooks extra installed, run: jupyter lab "{args.folder}"'), soft_wrap=True)
     return 0
+
+
+def copy_missing(files: list[Path], folder: Path) -> int:
+    """Copy the files that the folder lacks, and return how many those were."""
+    folder.mkdir(parents=True, exist_ok=True)
+    missing = [file for file in files if not (folder / file.name).exists()]
+    for file in missing:
+        write_atomically(folder / file.name, file.read_bytes())
+    return len(missing)
