@@ -3,7 +3,7 @@ PYTHON ?= python3
 CUDA ?= cuda13
 NNABLA_PYTHON ?= python3.10
 
-.PHONY: demo test lint lab notebooks test-slow test-system test-peers test-gpu test-nnabla bench
+.PHONY: demo test lint lab notebooks test-slow test-system test-peers test-gpu test-nnabla bench site test-site
 
 demo: .venv-demo/ready
 	.venv-demo/bin/python -m minirnn demo
@@ -29,6 +29,14 @@ notebooks: .venv/dev
 # The notebooks and the docs' examples (today's and the first release's), the wheel, and the stepper in Chromium.
 test-system: .venv/dev
 	.venv/bin/python -m pytest -q -n 2 tests/system
+
+site: .venv-site/ready
+	.venv-site/bin/python site/build.py
+
+# Builds the site with a Python runtime that needs no other host, and uses it in Chromium.
+test-site: .venv-site/ready
+	.venv-site/bin/python site/build.py --runtime local --out build/site-local
+	.venv-site/bin/python -m pytest -q tests/site
 
 # Comparisons with PyTorch, Keras, TensorFlow, ONNX Runtime and CuPy's signatures.
 test-peers: .venv-peers/ready
@@ -74,6 +82,9 @@ endef
 
 .venv-peers/ready: pyproject.toml
 	$(call install,-e ".[test]" -e ".[peers]")
+
+.venv-site/ready: pyproject.toml
+	$(call install,-e ".[site]")
 
 .venv-nnabla/ready: INTERPRETER = $(NNABLA_PYTHON)
 .venv-nnabla/ready: SUITS = -c 'import sys; sys.exit(sys.version_info[:2] != (3, 10))'
