@@ -16,15 +16,18 @@ from minirnn.explain.listing import MissingMarkerWarning
 warnings.simplefilter("error", MissingMarkerWarning)
 """
 PEERS = ["torch", "tensorflow", "keras", "jax", "cupy", "onnx", "h5py"]
+CHAPTERS = NOTEBOOKS[1:]  # the contents have no code
+FUSING = [path for path in CHAPTERS if "mr.fuse" in path.read_text("utf-8")]
 
 
 @pytest.mark.parametrize(
     ("path", "absent"),
-    [*[(path, [*PEERS, "llvmlite"]) for path in NOTEBOOKS], *[(path, PEERS) for path in NOTEBOOKS[12:]]],
+    [*[(path, [*PEERS, "llvmlite"]) for path in CHAPTERS], *[(path, PEERS) for path in FUSING]],
     ids=lambda value: getattr(value, "stem", None) or ("plain" if "llvmlite" in value else "with llvmlite"),
 )
 def test_notebook(path, absent):
     cells = run(path, first=BARE.format(absent=absent)).cells
     outputs = [output for cell in cells for output in cell.get("outputs", [])]
     assert [output.text for output in outputs if output.get("name") == "stderr"] == []
-    assert "not yet" in outputs[-1].data["text/plain"]  # the last exercise graded its starter
+    exercises = [cell for cell in cells if cell.cell_type == "code" and "mr.exercises.check(" in cell.source]
+    assert exercises and all("not yet" in cell.outputs[-1].data["text/plain"] for cell in exercises)

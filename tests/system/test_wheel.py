@@ -36,10 +36,14 @@ def test_the_wheel(tmp_path):
 
     run("python", "-m", "pip", "install", "--quiet", *home.glob("*.whl"))
     assert "Gradients agree" in run("minirnn", "demo", "--steps", "20")
-    assert "Copied 14" in run("minirnn", "notebooks", "my course")
+    assert "Copied 18" in run("minirnn", "notebooks", "my course")
+    figures = {path.name: path.read_bytes() for path in (ROOT / "notebooks" / "figures").iterdir()}
+    assert {path.name: path.read_bytes() for path in (home / "my course" / "figures").iterdir()} == figures
     (home / "my course" / "04_rnn.ipynb").write_text("mine", "utf-8")
+    (home / "my course" / "figures" / "06_lstm.svg").unlink()
     assert "Copied 0" in run("minirnn", "notebooks", "my course")
     assert (home / "my course" / "04_rnn.ipynb").read_text("utf-8") == "mine"
+    assert (home / "my course" / "figures" / "06_lstm.svg").read_bytes() == figures["06_lstm.svg"]
 
     run("minirnn", "exercises", "init", "mes exercices é")
     (home / "mes exercices é" / "04_matmul.py").write_text(run("minirnn", "exercises", "solution", "matmul"), "utf-8")
