@@ -166,7 +166,6 @@ def layouts():
         c.text(*place, words)
     c.text(32, 190, "w")
     c.text(32, 222, "u")
-    c.line([(22, 202), (46, 202)], GREY, 1)
     c.note(210, 276, "the forget gate's weights are tinted")
     return c
 

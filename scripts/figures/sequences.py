@@ -48,7 +48,7 @@ def through_time():
         c.back((x, 242), cell)
         c.gradient(x + 7, 66, number(trace["dh_output", t].item()), size=14, anchor="start")
         c.gradient(x + 7, 140, number(trace["dh", t].item()), size=14, anchor="start")
-        c.gradient(x - 54, 206, number(trace["dh_prev", t].item()), size=14)
+        c.gradient(x - 60, 206, number(trace["dh_prev", t].item()), size=14)
         c.gradient(x + 8, 236, f"dx_{t}", size=14, anchor="start")
         before = [state, (x + 68, 108), (x + 68, 190)]
     c.note(96, 66, "dh_{output}", anchor="end")
