@@ -22,7 +22,7 @@ html_theme = "sphinx_book_theme"
 html_theme_options = {
     "use_download_button": True,
     "use_fullscreen_button": False,
-    "home_page_in_toc": False,
+    "show_prev_next": False,  # each chapter has its own links
     "navbar_persistent": [],
     "footer_content_items": [],
 }

@@ -2,10 +2,10 @@
 import { loadPyodide } from "../lite/static/pyodide/pyodide.mjs";
 
 async function start() {
-  const pyodide = await loadPyodide({ packages: ["minirnn"] });
+  const pyodide = await loadPyodide({ packages: ["minirnn"], env: { MPLBACKEND: "agg" } }); // no page to draw on
   const program = await fetch(new URL("paste_report.py", import.meta.url));
   pyodide.runPython(await program.text(), { filename: "paste_report.py" });
-  return pyodide.globals.get("report_as_json");
+  return { pyodide, reportAsJson: pyodide.globals.get("report_as_json") };
 }
 
 const started = start();
@@ -13,7 +13,8 @@ const started = start();
 onmessage = async ({ data: code }) => {
   let trouble = "Python could not start. Check your connection, and try again.";
   try {
-    const reportAsJson = await started;
+    const { pyodide, reportAsJson } = await started;
+    await pyodide.loadPackagesFromImports(code);
     trouble = "Python itself stopped. Try a smaller case.";
     postMessage({ running: true });
     postMessage({ code, ...JSON.parse(reportAsJson(code)) });

@@ -35,7 +35,8 @@ def chromium():
 def page(chromium, address):
     """One page for a whole file of tests, since Python takes a while to start in it."""
     page, outside = browser.new_page(chromium), []
-    page.context.on("request", lambda r: r.url.startswith((address, "blob:", "data:")) or outside.append(r.url))
+    ours = (address.removesuffix(browser.SUB_PATH) + "/", "blob:", "data:")
+    page.context.on("request", lambda request: request.url.startswith(ours) or outside.append(request.url))
     yield page
     page.context.close()
     assert outside == []

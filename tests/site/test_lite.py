@@ -31,7 +31,8 @@ def test_chapter_4_runs_to_its_end_and_its_stepper_is_live(page, chapter):
     browser.run_new_cell(page, "trace")
     stepper = page.locator(".jp-CodeCell").last.locator(".stepper")
     stepper.press("End")
-    assert stepper.locator(".title").first.inner_text().startswith("Backward")
+    stepper.press("ArrowLeft")
+    assert "Backward, step 0" in stepper.inner_text()
 
 
 def test_an_exercise_passes_and_is_kept_and_graded_again_from_its_file(run):

@@ -71,10 +71,10 @@ def test_a_stepper_works_with_no_kernel(page, address, name):
     page.goto(address + name)
     stepper = page.locator(".stepper").first
     stepper.focus()
-    assert stepper.locator(".title").first.inner_text().startswith("Forward, step 0")
+    assert "Forward, step 0" in stepper.inner_text()
     page.keyboard.press("End")
     page.keyboard.press("ArrowLeft")
-    assert stepper.locator(".title").first.inner_text().startswith("Backward")
+    assert "Backward, step 0" in stepper.inner_text()
     assert page.url == address + name  # the theme turns pages with the arrow keys, if it is allowed to
 
 

@@ -43,6 +43,10 @@ def test_code_that_cannot_be_checked_is_told_why(page, example, code, advice):
     assert advice in report_on(page, code)
 
 
+def test_a_package_that_the_code_imports_is_fetched(page, example):
+    assert "The code printed this:\n\n3.14159" in report_on(page, "import mpmath\nprint(mpmath.pi)")
+
+
 def test_an_endless_loop_can_be_stopped_and_the_page_goes_on(page, example):
     page.fill("#code", "while True: pass")
     page.click("#run")
