@@ -11,7 +11,7 @@ SIGNS = {
 }  # fmt: skip
 FUNCTIONS = {
     "sigmoid": "σ", "expit": "σ", "negative": "× −1", "absolute": "abs", "sqrt": "√", "square": "^ 2", "sum": "Σ",
-    "index": "[ ]", "write": "[ ] =", "concatenate": "join", "invert": "not", "T": "transpose",
+    "concatenate": "join", "invert": "not", "T": "transpose",
 }  # fmt: skip
 WEIGHTS = {"affine": ("w", "u"), "input": ("w",), "recurrent": ("u",)}
 ORDERED = {"subtract", "divide", "power", "less", "less_equal", "greater", "greater_equal"}  # a - b is not b - a
@@ -26,6 +26,9 @@ def caption(part: Part) -> str:
         return "σ" if part.label == "sigmoid" else short(part.label)
     if part.kind != "op":
         return ""
+    if part.label in ("index", "write"):
+        brackets = f"[{part.key or ' '}]".replace("-", "−")
+        return brackets if part.label == "index" else f"{brackets} ="
     if part.label not in SIGNS:
         return FUNCTIONS.get(part.label, short(part.label))
     sign, (first, second) = SIGNS[part.label], [*part.operands, None, None][:2]

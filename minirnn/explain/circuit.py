@@ -20,7 +20,7 @@ class Circuit:
         ]
         self.parts = [*step.parts, *self.outputs]
         self.drop_unused()
-        for simplify in (self.close_helpers, self.skip_views, self.merge_products, self.bundle_inputs):
+        for simplify in (self.close_helpers, self.skip_views, self.fold_sigmoids, self.merge_products, self.bundle):
             simplify()
             self.drop_unused()
         if len(self.parts) > MOST_PARTS:
@@ -61,19 +61,31 @@ class Circuit:
             for user in self.users(view):
                 user.sources = [source if s is view else s for s in user.sources]
 
+    def fold_sigmoids(self) -> None:
+        """1 / (1 + np.exp(-a)), written out, is one σ."""
+        for part in self.parts:
+            chain = [part]
+            while len(chain) < 4 and len(chain[-1].sources) == 1:
+                chain.append(chain[-1].sources[0])
+            if [link.label for link in chain] != ["divide", "add", "exp", "negative"]:
+                continue
+            is_private = all(not link.name and len(self.users(link)) == 1 for link in chain[1:])
+            if is_private and part.operands == [1, None] and 1 in chain[1].operands:
+                part.label, part.sources, part.operands = "sigmoid", chain[-1].sources, [None]
+
     def merge_products(self) -> None:
         """A gate's p + q is its `affine`."""
         for part in self.parts:
             if part.label != "add" or len(part.sources) != 2:
                 continue
             p, q = sorted(part.sources, key=lambda source: source.label)
-            if (p.label, q.label) == ("input", "recurrent") and p.kind == q.kind == "linear" and p.gate == q.gate:
-                if self.users(p) == self.users(q) == [part]:
-                    part.kind, part.label, part.gate = "linear", "affine", p.gate
-                    part.sources = [*q.sources, *p.sources]
-                    part.statements = [*p.statements, *q.statements, *part.statements]
+            same_gate = (p.label, q.label) == ("input", "recurrent") and p.gate == q.gate != ""
+            if same_gate and self.users(p) == self.users(q) == [part]:
+                part.kind, part.label, part.gate = "linear", "affine", p.gate
+                part.sources = [*q.sources, *p.sources]
+                part.statements = [*p.statements, *q.statements, *part.statements]
 
-    def bundle_inputs(self) -> None:
+    def bundle(self) -> None:
         """Boxes that read the same wires, as an LSTM's four gates read h and x, are fed by one bundle."""
 
         def bundled(part: Part) -> tuple[Part, ...]:
@@ -91,6 +103,12 @@ class Circuit:
     def links(self) -> list[tuple[Part, Part]]:
         """Each wire's way to each of its users."""
         return [(source, part) for part in self.parts for source in dict.fromkeys(part.sources)]
+
+    def shape(self) -> str:
+        """Equal for two circuits that have the same picture."""
+        place = {part: k for k, part in enumerate(self.parts)}
+        texts = [(part.kind, part.label, part.name, part.gate, part.key, part.operands) for part in self.parts]
+        return repr([texts, [[place[source] for source in part.sources] for part in self.parts]])
 
     def between(self, starts: Iterable[Part], ends: Iterable[Part]) -> list[tuple[Part, Part]]:
         """The links on every route from one of `starts` to one of `ends`."""

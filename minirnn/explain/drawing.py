@@ -1,5 +1,6 @@
 """Drawing the graph behind a Tensor."""
 
+import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from minirnn.check.anomaly import op_name
 from minirnn.explain.figures import BLUE, GREY, ORANGE, figure, literal
+from minirnn.explain.layout import in_levels
 from minirnn.explain.lines import on_host
 from minirnn.tensor import Tensor, grad
 from minirnn.tensor.backward import history
@@ -18,12 +20,11 @@ WIDTH, HEIGHT = 1.75, 1.0  # inches for each box, with its margins
 
 @dataclass(eq=False)
 class _Box:
-    """A leaf, or an op with one of its outputs. A box with no lines is a bend in a long edge."""
+    """A leaf, or an op with one of its outputs."""
 
     lines: list[tuple[str, str]] = field(default_factory=list)  # text and colour
     sources: list["_Box"] = field(default_factory=list)
     leaf: bool = False
-    x: float = 0.0
 
 
 def graph(output: Tensor) -> Any:
@@ -50,18 +51,22 @@ def graph(output: Tensor) -> Any:
                 value = on_host(array)
                 text = f"mask {value.shape}" if value.dtype == bool else _summary(value)
                 box.sources.append(_Box([(text, GREY)], leaf=True))
-    levels = _arrange(boxes[output])
+    every_box = dict.fromkeys([*boxes.values(), *[source for box in boxes.values() for source in box.sources]])
+    leaves = [[source for source in box.sources if source.leaf] for box in every_box]
+    raised = [leaf for many in leaves if len(many) > 3 for leaf in many[1::2]]  # a scan's weights fit best in two rows
+    places, bends = in_levels({box: box.sources for box in every_box}, 0.2, raised)
 
-    span = max(box.x for level in levels for box in level) + 1
-    fig, (ax,) = figure(max(WIDTH * span, 3), HEIGHT * len(levels) + 0.3)
-    ax.set(xlim=(-0.5, span - 0.5), ylim=(-0.5, len(levels) - 0.5))
+    xs = [x for x, _ in places.values()] + [x for route in bends.values() for x in route]
+    levels = max(level for _, level in places.values()) + 1
+    fig, (ax,) = figure(max(WIDTH * (max(xs) - min(xs) + 1), 3), HEIGHT * levels + 0.3)
+    ax.set(xlim=(min(xs) - 0.5, max(xs) + 0.5), ylim=(-0.5, levels - 0.5))
     ax.set_axis_off()
     if len(nodes) > MOST_OPS:
         ax.set_title(f"The last {MOST_OPS} of {len(nodes)} ops")
     half = 0.09 * max(len(box.lines) for box in boxes.values()) + 0.04
-    for y, level in enumerate(levels):
-        for box in level:
-            _draw(ax, box, y, half)
+    for box, place in places.items():
+        _draw_box(ax, box, *place, half)
+        _draw_edges(ax, [[*bends[box, source], places[source][0]] for source in box.sources], *place, half)
     return fig
 
 
@@ -83,57 +88,23 @@ def _summary(array: Any, shape: bool = True) -> str:
     return f"{array.shape} {text}" if shape else text
 
 
-def _arrange(output: _Box) -> list[list[_Box]]:
-    """Put each box one level above the last of its users, with bends so that no edge skips a level."""
-    depth, waiting = {output: 0}, [output]
-    while waiting:
-        box = waiting.pop()
-        deeper = [source for source in dict.fromkeys(box.sources) if depth.get(source, 0) <= depth[box]]
-        depth |= dict.fromkeys(deeper, depth[box] + 1)
-        waiting += deeper
-
-    for box in list(depth):  # a scan has many weights, which fit better in two rows than in one
-        leaves = [source for source in dict.fromkeys(box.sources) if source.leaf and depth[source] == depth[box] + 1]
-        depth |= dict.fromkeys(leaves[1::2] if len(leaves) > 3 else (), depth[box] + 2)
-
-    levels = [[output]]
-    while any(box.sources for box in levels[-1]):
-        bends: dict[_Box, _Box] = {}
-        users: dict[_Box, list[float]] = {}
-        for box in levels[-1]:
-            box.sources = [s if depth[s] == len(levels) else bends.setdefault(s, _Box([], [s])) for s in box.sources]
-            for source in box.sources:
-                users.setdefault(source, []).append(box.x)
-        level, x = sorted(users, key=lambda box: np.mean(users[box])), 0.0
-        for box in level:  # side by side, in the order of their users, and centred above them
-            room = 1 if box.lines else 0.2
-            box.x, x = x + room / 2, x + room
-        shift = np.mean([np.mean(users[box]) - box.x for box in level])
-        for box in level:
-            box.x += float(shift)
-        levels.append(level)
-    left = min(box.x for level in levels for box in level)
-    for box in (box for level in levels for box in level):
-        box.x -= left
-    return levels
-
-
-def _draw(ax: Any, box: _Box, y: int, half: float) -> None:
-    """Every box and bend reaches `half` above and below its level, so edges slant only where there are no boxes."""
-
-    def edge(start: tuple[float, float], end: tuple[float, float]) -> None:
-        style = {"arrowstyle": "-|>" if box.lines else "-", "color": GREY, "shrinkA": 0, "shrinkB": 0}
-        ax.annotate("", end, start, arrowprops=style)
-
-    if box.lines:
-        xs, ys = box.x + 0.46 * np.array([-1, 1, 1, -1]), y + half * np.array([-1, -1, 1, 1])
-        ax.fill(xs, ys, facecolor="white" if box.leaf else "#eef4fc", edgecolor=GREY, linewidth=0.8)
-    else:
-        edge((box.x, y + half), (box.x, y - half))
+def _draw_box(ax: Any, box: _Box, x: float, y: int, half: float) -> None:
+    xs, ys = x + 0.46 * np.array([-1, 1, 1, -1]), y + half * np.array([-1, -1, 1, 1])
+    ax.fill(xs, ys, facecolor="white" if box.leaf else "#eef4fc", edgecolor=GREY, linewidth=0.8)
     for k, (text, colour) in enumerate(box.lines):
         offset = 0.18 * ((len(box.lines) - 1) / 2 - k)
-        ax.text(box.x, y + offset, text, color=colour, ha="center", va="center", fontsize=8.5)
-    sources = sorted(box.sources, key=lambda source: source.x)
-    for k, source in enumerate(sources):
-        spread = 0.6 * ((k + 0.5) / len(sources) - 0.5) if box.lines else 0
-        edge((source.x, y + 1 - half), (box.x + spread, y + half))
+        ax.text(x, y + offset, text, color=colour, ha="center", va="center", fontsize=8.5)
+
+
+def _draw_edges(ax: Any, routes: list[list[float]], x: float, y: int, half: float) -> None:
+    """The edges into the box at x, y. Each route has an x for each level above, up to its source.
+
+    Every box reaches `half` above and below its level, and edges slant only between those bands.
+    """
+    for k, route in enumerate(sorted(routes)):
+        points = [(x + 0.6 * ((k + 0.5) / len(routes) - 0.5), y + half)]
+        for level, bend in enumerate(route, start=y + 1):
+            points += [(bend, level - half), (bend, level + half)]
+        for n, (end, start) in enumerate(itertools.pairwise(points[:-1])):
+            style = {"arrowstyle": "-" if n else "-|>", "color": GREY, "shrinkA": 0, "shrinkB": 0}
+            ax.annotate("", end, start, arrowprops=style)

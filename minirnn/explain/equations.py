@@ -51,6 +51,10 @@ def equation(line: Line, cell: Cell, readable: dict[str, Arrays]) -> Equation:
     else:
         return Equation(["…"], elementwise=False)
     writer = _Writer(line, cell, readable)
+    match tree:
+        case ast.Assign(targets=[ast.Subscript() as part]) | ast.AugAssign(target=ast.Subscript() as part):
+            pieces = [*writer.write(part.value), ", with ", *writer.write(part), " set to ", *writer.write(value)]
+            return Equation(pieces, writer.reads, elementwise=False, remark=writer.remark)
     return Equation(writer.write(value), writer.reads, writer.elementwise, writer.remark)
 
 

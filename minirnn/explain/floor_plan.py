@@ -1,5 +1,7 @@
 """A circuit on a grid: which column and row each part has, and which way each wire goes."""
 
+import itertools
+
 from minirnn.explain.circuit import Circuit
 from minirnn.explain.layout import Spot, choose_rows
 from minirnn.explain.wires import Part
@@ -33,7 +35,7 @@ class FloorPlan:
         for rail, (before, after) in sorted(zip(rails, states, strict=True), key=lambda pair: pair[0]):
             route = circuit.shortest_route(before, after, avoiding=taken)
             taken += route
-            for source, user in zip(route, route[1:], strict=False):
+            for source, user in itertools.pairwise(route):
                 for spot in self.way(source, user):
                     spot.rail = rail
         x = circuit.step.x
@@ -45,7 +47,8 @@ def _columns(circuit: Circuit) -> dict[Part, int]:
     """Each part stands as early as it can, which lines the gates up. But a weight waits until it is needed."""
     columns: dict[Part, int] = {}
     for part in circuit.parts:
-        columns[part] = max((columns[source] + 1 for source in part.sources), default=0)
+        first = 0 if part.kind == "input" else 1  # column 0 is outside the cell
+        columns[part] = max((columns[source] + 1 for source in part.sources), default=first)
     columns |= dict.fromkeys(circuit.outputs, max(columns.values()))
     from_weights: list[Part] = []
     for part in circuit.parts:

@@ -2,7 +2,7 @@
 
 import itertools
 import random
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -10,19 +10,19 @@ from grandalf.graphs import Edge, Graph, Vertex
 from grandalf.layouts import Layer, SugiyamaLayout, VertexViewer
 
 Node = TypeVar("Node", bound=Hashable)
-EFFORT = 600  # the number of tries, times the size of the graph
+EFFORT = 900  # the number of tries, times the size of the graph
 
 
 def in_levels(
-    sources: Mapping[Node, Sequence[Node]], bend_width: float
+    sources: Mapping[Node, Sequence[Node]], bend_width: float, raised: Container[Node] = ()
 ) -> tuple[dict[Node, tuple[float, int]], dict[tuple[Node, Node], list[float]]]:
-    """Put each node, which is 1 wide, a level above its users.
+    """Put each node, which is 1 wide, a level above its users, or two if it is `raised`.
 
     Return each node's x and level, and for each user and source, the x at which their edge crosses each level between.
     """
-    vertices = {node: _vertex() for node in sources}
+    vertices = {node: _vertex(node in raised) for node in sources}
     edges = {(user, s): Edge(vertices[user], vertices[s]) for user in sources for s in dict.fromkeys(sources[user])}
-    layout = SugiyamaLayout(Graph(list(vertices.values()), list(edges.values())).C[0])
+    layout = _Levels(Graph(list(vertices.values()), list(edges.values())).C[0])
     layout.xspace, layout.dw = 0, bend_width
     layout.init_all(inverted_edges=[])
     layout.draw(3)
@@ -35,6 +35,14 @@ def in_levels(
         levels = range(places[pair[0]][1] + 1, places[pair[1]][1])
         bends[pair] = [layout.ctrls[edge][level].view.xy[0] for level in levels]
     return places, bends
+
+
+class _Levels(SugiyamaLayout):  # type: ignore[misc]
+    def setrank(self, vertex: Any) -> None:
+        gap = 2 if vertex.data else 1
+        level = self.grx[vertex].rank = max((self.grx[user].rank + gap for user in vertex.N(-1)), default=0)
+        self.layers += [Layer() for _ in range(len(self.layers), level + 1)]
+        self.layers[level].append(vertex)
 
 
 @dataclass(eq=False)
@@ -108,13 +116,17 @@ def _untidiness(rows: dict[Spot, int]) -> float:
     for spot, row in rows.items():
         columns.setdefault(spot.column, []).extend((rows[source], row) for source in spot.sources)
     score = 2.0 * max(rows.values())
+    taken = {(spot.column, row) for spot, row in rows.items()}
+    for spot, row in rows.items():  # a wire can enter a circle from above or below only if the way is free
+        if len(spot.sources) > 1:
+            score += sum(2 for source in spot.sources if rows[source] != row and (spot.column, rows[source]) in taken)
     for wires in columns.values():
         score += sum(10 for (a, b), (c, d) in itertools.combinations(wires, 2) if (a - c) * (b - d) < 0)
         score += sum(1 + 0.2 * abs(a - b) for a, b in wires if a != b)
     return score
 
 
-def _vertex(data: Any = None) -> Any:
+def _vertex(data: Any) -> Any:
     vertex = Vertex(data)
     vertex.view = VertexViewer(1, 1)
     return vertex

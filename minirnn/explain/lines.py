@@ -77,7 +77,7 @@ class _Follower:
         if event == "exception" or (event == "line" and statement is self.statement):
             return self
         tree = self.statement.tree if self.statement else None
-        in_place = ast.unparse(tree.target) if isinstance(tree, ast.AugAssign) else None
+        in_place = _changed_in_place(tree)
         variables = dict(frame.f_locals)
         new = {name: x for name, x in variables.items() if x is not self.seen.get(name) or name == in_place}
         if isinstance(tree, ast.Return) and tree.value is not None and result is not None:
@@ -100,6 +100,16 @@ class _Follower:
 
 def on_host(x: Any) -> NDArray[Any]:
     return np.array(to_device(x, "cpu"))
+
+
+def _changed_in_place(tree: ast.stmt | None) -> str | None:
+    """For `a += b` or `a[:, :H] = b`, "a"."""
+    match tree:
+        case ast.AugAssign(target=ast.Name(id=name) | ast.Subscript(value=ast.Name(id=name))):
+            return name
+        case ast.Assign(targets=[ast.Subscript(value=ast.Name(id=name))]):
+            return name
+    return None
 
 
 def _parts(expression: ast.expr) -> list[ast.expr]:

@@ -1,4 +1,4 @@
-"""Plots of a trace. Each takes a Trace with one scan, or one of `trace.scans`, and returns a Matplotlib figure."""
+"""Plots of a trace. Each takes a Trace with one sequence, or one of several, and returns a Matplotlib figure."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from minirnn.explain.lines import Line, on_host, run_watched
+from minirnn.ops.backend import Inputs
 from minirnn.ops.cell import several
 from minirnn.ops.steps import ArrayStep, BackwardStep, ForwardStep
 from minirnn.ops.time_loop import Scan, backward_step, by_row
@@ -21,11 +22,14 @@ Arrays = dict[str, NDArray[Any]]
 class StepTrace:
     """One step of one scan."""
 
+    given: Inputs  # the weights, and the states before the step
+    training: bool
     values: Arrays = field(default_factory=dict)  # what `trace[name, t]` looks up
     lines: dict[str, list[Line]] = field(default_factory=dict)  # under "forward" and "backward"
     readable: dict[str, Arrays] = field(default_factory=dict)  # what `step.load` and its like can return, by method
     products: list[tuple[slice, NDArray[Any], NDArray[Any]]] = field(default_factory=list)  # columns of u, h and dq
     dmatrices: Arrays = field(default_factory=dict)
+    handed: list[NDArray[Any]] = field(default_factory=list)  # the gradients that the cell's backward was called with
 
 
 class RecordingCell:
@@ -35,12 +39,9 @@ class RecordingCell:
         self.running, self.cell, self.shapes = scan.running, scan.cell, scan.shapes
         self.carried = list(scan.shapes.carried)  # the states, and then an output that is no state
         self.steps: list[StepTrace] = []
-        self.weights: dict[str, Arrays] = {}  # the vectors and matrices, under the Step's method for them
 
     def forward(self, step: ForwardStep, *state: Array) -> Any:
-        if step.t == 0:
-            given = step.shared.given
-            self.weights = {"vector": _copies(given.vectors), "matrix": _copies(given.matrices)}
+        given = _weights_of(step.shared.given) if step.t == 0 else self.steps[-1].given
         before = _copies(dict(zip(self.carried, state, strict=True)))
         result, lines = run_watched(lambda: self.running.forward(step, *state), self.cell, self.carried)
 
@@ -50,8 +51,9 @@ class RecordingCell:
         values |= self.variables(lines, step.shared.B)
         for name, s in zip(self.carried, several(result), strict=True):
             values[name] = _unless_masked(step, on_host(s), before[name])
-        readable = {"load": saved, "drawn": drawn, **self.weights}
-        self.steps.append(StepTrace(values, {"forward": lines}, readable))
+        readable = {"load": saved, "drawn": drawn, "vector": given.vectors, "matrix": given.matrices}
+        given = replace(given, state=list(before.values()))
+        self.steps.append(StepTrace(given, step.training, values, {"forward": lines}, readable))
         return result
 
     def backward(self, step: BackwardStep, *dstate: Array) -> Any:
@@ -59,6 +61,7 @@ class RecordingCell:
             for earlier in self.steps:
                 earlier.lines.pop("backward", None)
         traced, noting = self.steps[step.t], _NotingMatrices(step)
+        traced.handed = [on_host(ds) for ds in dstate]
         dnext, dy = _arriving_gradients()
         returned = [f"d{name}_prev" for name in self.carried]
         result, lines = run_watched(lambda: self.running.backward(noting, *dstate), self.cell, returned)
@@ -133,6 +136,12 @@ def _arriving_gradients() -> tuple[list[NDArray[Any]], dict[int, NDArray[Any]]]:
     if frame is None:
         raise RuntimeError("trace: the cell's backward was called from outside time_loop.backward_step.")
     return [on_host(ds) for ds in frame.f_locals["dnext"]], {k: on_host(d) for k, d in frame.f_locals["dy"].items()}
+
+
+def _weights_of(given: Inputs) -> Inputs:
+    """A copy of what is the same at every step."""
+    w, u, b, e, dropout = (x if x is None else on_host(x) for x in (given.w, given.u, given.b, given.e, given.dropout))
+    return Inputs(None, w, u, b, e, _copies(given.vectors), _copies(given.matrices), None, dropout, ())
 
 
 def _copies(values: Mapping[str, Any]) -> Arrays:

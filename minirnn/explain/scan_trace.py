@@ -1,6 +1,5 @@
 """Everything that one scan computed, step by step."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from minirnn.display import Block, Blocks, Report, Table
 from minirnn.explain.recording import StepTrace
+from minirnn.guards.cell_code import snapshot
 from minirnn.ops.cell import Cell
 from minirnn.ops.cell_shapes import CellShapes
 
@@ -37,11 +37,13 @@ class ScanTrace(Report):
         self.mask: NDArray[np.bool_] = np.ones((T, B), bool)
         self.positions: NDArray[Any] = np.repeat(np.arange(T)[:, None], B, axis=1)
         self._steps: list[StepTrace] = []
-        self._cell_as_run, self._shapes = copy.copy(cell), CellShapes(cell, H)
+        self._cell_as_run, self._shapes = snapshot(cell), CellShapes(cell, H)
         self._output = list(self._shapes.carried)[self._shapes.output]
         widths = [columns.stop - columns.start for columns in self._shapes.columns.values()]
         self._units = max(H, *widths, *map(math.prod, self._shapes.carried.values()))  # in the widest gate or state
         self._weights: dict[str, NDArray[Any]] = {}
+        self._continues: ScanTrace | None = None  # for a call of one step, the call that its states came from
+        self._joined = False  # is it made of such calls?
 
     @property
     def names(self) -> list[str]:

@@ -9,11 +9,11 @@ from minirnn.explain.captions import ORDERED, caption, in_words, wire_name
 from minirnn.explain.circuit import Circuit
 from minirnn.explain.floor_plan import FloorPlan
 from minirnn.explain.layout import Spot
+from minirnn.explain.tracks import Tracks
 from minirnn.explain.wires import Part
 
 RADIUS = 13  # of a circle, and half the height of a box
-NUMBER_WIDTH = 54  # enough for −1.23e−4
-CHANNEL = 22  # the width of the space before a column, in which wires change rows
+NUMBER_WIDTH = 62  # enough for −0.001234
 CORNER = 8
 
 
@@ -25,17 +25,17 @@ class Schematic:
 
     def __init__(self, circuit: Circuit, title: str, numbers: bool = False) -> None:
         self.circuit, self.plan, self.numbers = circuit, FloorPlan(circuit), numbers
-        self.pitch, self.top = (54, 44) if numbers else (42, 34)
+        self.pitch, self.top = (57, 47) if numbers else (42, 34)
         self.part_at = {trunk[0]: part for part, trunk in self.plan.spots.items()}
-        self.elbows = self.find_elbows()
+        self.tracks = Tracks(self.plan.all, {spot: part.kind for spot, part in self.part_at.items()})
+        self.elbows = self.tracks.elbows
         self.measure_columns()
-        height = self.top + self.pitch * max(spot.row for spot in self.plan.all) + 32
+        height = self.top + self.pitch * max(spot.row for spot in self.plan.all) + 26
         size = {"viewBox": f"0 0 {self.width} {height}", "width": str(self.width), "height": str(height)}
         label = f"{title} {in_words(circuit)}"
         self.svg = Element("svg", {"xmlns": "http://www.w3.org/2000/svg", "class": "minirnn-cell", **size})
         self.svg.attrib |= {"role": "img", "aria-label": label}
-        left, right = self.track[1] - 8, self.x[-1] - self.half[-1] - 26
-        _add(self.svg, "rect", "body", x=left, y=2, width=max(right - left, 0), height=height - 4, rx=16)
+        _add(self.svg, "rect", "body", x=self.left, y=2, width=self.right - self.left, height=height - 4, rx=16)
 
         self.wires = _add(self.svg, "g", "wires")
         self.links = {link: self.draw_link(self.wires, *link) for link in circuit.links()}
@@ -65,54 +65,26 @@ class Schematic:
         return max(_text_width(wire_name(part)) + 10, NUMBER_WIDTH + 4 if self.numbers else 0)
 
     def measure_columns(self) -> None:
-        """From left to right, a column has a channel with a `track` in it, its parts around `x`, and their labels."""
-        self.track: list[int] = []
+        """From left to right, a column has a channel in which wires turn, its parts around `x`, and their labels."""
+        self.channel: list[int] = []
         self.x: list[int] = []
-        self.half: list[int] = []
         at = 2
         for column in range(max(spot.column for spot in self.plan.all) + 1):
             parts = [part for spot, part in self.part_at.items() if spot.column == column]
-            half = max(map(_half_width, parts), default=0)
-            channel = 10 if column else 0
-            if turns := self.turns(column):
-                channel = 2 * CHANNEL if any(self.is_crowded(*turn) for turn in turns) else CHANNEL + 6
+            if column == 1:
+                self.left, at = at + 2, at + 6
             if any(part.kind == "output" for part in parts):
-                channel += 36
-            elif column == 1:
-                channel += 8
-            self.track.append(at + (16 if column == 1 else 8))
-            self.x.append(at + channel + half)
-            self.half.append(half)
+                self.right, outside = at + self.tracks.width(column) + 4, 18
+            else:
+                outside = 0
+            half = max(map(_half_width, parts), default=0)
+            self.channel.append(at)
+            self.x.append(at + self.tracks.width(column) + outside + half)
             at = self.x[-1] + max([half, *[_half_width(part) + self.label_width(part) for part in parts]])
         self.width = at + 2
 
-    def find_elbows(self) -> set[tuple[Spot, Spot]]:
-        """The wires that turn once, and enter a circle from above or below. Nothing may be in their way."""
-        taken = {(spot.column, spot.row) for spot in self.plan.all}
-        elbows = set()
-        for spot, part in self.part_at.items():
-            if part.kind == "op" and len(spot.sources) > 1:
-                for source in sorted(spot.sources, key=lambda source: -abs(source.row - spot.row)):
-                    low, high = sorted([source.row, spot.row])
-                    way = {(spot.column, row) for row in range(low, high + 1) if row != spot.row}
-                    if way and not way & taken:
-                        elbows.add((source, spot))
-                        taken |= way
-        return elbows
-
-    def turns(self, column: int) -> list[tuple[Spot, Spot]]:
-        """The wires that change rows in the channel before this column."""
-        pairs = [(source, spot) for spot in self.plan.all if spot.column == column for source in spot.sources]
-        return [pair for pair in pairs if pair[0].row != pair[1].row and pair not in self.elbows]
-
-    def is_crowded(self, source: Spot, spot: Spot) -> bool:
-        """Would this turn share a stretch of the track with another wire? Then it is drawn as a curve."""
-        low, high = sorted([source.row, spot.row])
-        for other, end in self.turns(spot.column):
-            meets = min(other.row, end.row) <= high and max(other.row, end.row) >= low
-            if other is not source and meets and not (end is spot and self.part_at[spot].kind == "join"):
-                return True
-        return False
+    def track(self, source: Spot) -> int:
+        return self.channel[source.column + 1] + self.tracks.offset(source)
 
     def entry(self, source: Spot, spot: Spot) -> int:
         """Wires that enter a part from the left side by side do so a little above or below its middle."""
@@ -131,12 +103,13 @@ class Schematic:
         path, heading = f"M{start} {self.y(way[0])}", (1, 0)
         for a, b in itertools.pairwise(way):
             x, y, y0 = self.x[b.column], self.y(b) + (0 if (a, b) in self.elbows else self.entry(a, b)), self.y(a)
-            down, track = (1 if y > y0 else -1), self.track[b.column]
+            down, track = (1 if y > y0 else -1), self.track(a)
             if (a, b) in self.elbows:
                 path += f"H{x - CORNER}q{CORNER} 0 {CORNER} {down * CORNER}"
                 heading = (0, down)
-            elif a.row != b.row and self.is_crowded(a, b):
-                path += f"H{track - 6}C{track + 12} {y0} {track + 6} {y} {track + 26} {y}"
+            elif a.row != b.row and b.column in self.tracks.tangled:
+                left, right = self.channel[b.column] + 2, self.channel[b.column] + self.tracks.width(b.column) - 8
+                path += f"H{left}C{(left + right) // 2} {y0} {(left + right) // 2} {y} {right} {y}"
             elif a.row != b.row:
                 path += f"H{track}" if self.forks(a) else f"H{track - CORNER}q{CORNER} 0 {CORNER} {down * CORNER}"
                 path += f"V{y - down * CORNER}q0 {down * CORNER} {CORNER} {down * CORNER}"
@@ -154,8 +127,7 @@ class Schematic:
         if source.kind != "join":
             _add(link, "path", "tail", d=_arrowhead(start, self.y(way[0]), -1, 0))
         if user.label in ORDERED and len(set(user.sources)) == 2 and source is user.sources[1]:
-            mark = (x - 11, y + 3) if heading == (1, 0) else (x, y - 11 * heading[1])
-            _add(link, "circle", "second", cx=mark[0], cy=mark[1] - (3 if heading == (1, 0) else 0), r=3)
+            _add(link, "circle", "second", cx=x - 11 * heading[0], cy=y - 11 * heading[1], r=3)
         return link
 
     def forks(self, spot: Spot) -> bool:
@@ -164,10 +136,10 @@ class Schematic:
     def draw_forks(self, parent: Element) -> None:
         """A dot where a wire splits. Going back, that is where gradients add up."""
         for spot in filter(self.forks, self.plan.all):
-            turns = [turn for turn in self.turns(spot.column + 1) if turn[0] is spot]
-            x = self.track[spot.column + 1] if turns else self.x[spot.column + 1] - CORNER
-            if any(self.is_crowded(*turn) for turn in turns):
-                x -= 6
+            column = spot.column + 1
+            x = self.track(spot) if spot in self.tracks.number else self.x[column] - CORNER
+            if column in self.tracks.tangled:
+                x = self.channel[column] + 2
             _add(parent, "circle", "fork", cx=x, cy=self.y(spot), r=3)
 
     def draw_part(self, part: Part) -> Element:
@@ -193,7 +165,7 @@ class Schematic:
         if part.kind in ("input", "output"):
             x -= 4
         if name := wire_name(part):
-            height = 20 if self.numbers else 7
+            height = 23 if self.numbers else 7
             if part.kind == "output" and not self.numbers:
                 x, height = x + 2, -4
             _write_symbols(_add(self.svg, "text", "name", x=x, y=y - height), name)
@@ -215,8 +187,8 @@ def _is_box(part: Part) -> bool:
 
 def _half_width(part: Part) -> int:
     text = caption(part)
-    width = _text_width(text) if part.kind == "linear" else 7 * len(text)
-    return max(RADIUS, width // 2 + 6) if text else 0
+    width = _text_width(text) + 4 if part.kind == "linear" else 8 * len(text)
+    return max(RADIUS, width // 2 + 5) if text else 0
 
 
 def _text_width(symbols: str) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minirnn.display import Block, Report, Table
+from minirnn.explain.joining import sequences
 from minirnn.explain.lines import on_host
 from minirnn.explain.recording import RecordingCell
 from minirnn.explain.scan_trace import ScanTrace
@@ -38,11 +39,16 @@ class OpTrace:
 
 
 class Trace(Report):
-    """`ops` has every op in order, and `scans` every scan. With only one scan, `trace["dh", t]` looks into it."""
+    """`ops` has every op in order, and `scans` every scan. With one sequence, `trace["dh", t]` looks into it."""
 
     def __init__(self) -> None:
         self.ops: list[OpTrace] = []
         self.scans: list[ScanTrace] = []
+
+    @property
+    def sequences(self) -> list[ScanTrace]:
+        """Like `scans`, but a loop that calls a cell for one step at a time, and hands its states on, counts as one."""
+        return sequences(self.scans)
 
     def __getitem__(self, key: str | tuple[str, int]) -> NDArray[Any]:
         return only_scan(self)[key]
@@ -52,8 +58,11 @@ class Trace(Report):
         return only_scan(self).table(*names, row=row, unit=unit)
 
     def stepper(self, *, start: int | None = None, steps: int = 12, rows: int = 4, units: int = 6) -> Stepper:
-        """The stepper, for `steps` steps from `start` (by default the last ones), and the first rows and units."""
-        return Stepper(self.scans, start, steps, rows, units)
+        """The stepper, for `steps` steps from `start`, and the first rows and units.
+
+        By default it takes the last steps, or earlier ones if a row would show nothing but padding.
+        """
+        return Stepper(self.sequences, start, steps, rows, units)
 
     def save(self, path: PathLike) -> None:
         """Write the stepper as one HTML page that needs no kernel and no network."""
@@ -68,7 +77,7 @@ class Trace(Report):
         ]
         title = f"The first {MOST_OPS} of {len(self.ops)} ops" if len(self.ops) > MOST_OPS else "Ops, in order"
         ops = Table(["op", "outputs", "norms of their gradients"], rows, title)
-        return [ops, *[block for scan in self.scans for block in scan.blocks()]]
+        return [ops, *[block for scan in self.sequences for block in scan.blocks()]]
 
     def _repr_html_(self) -> str:
         return self.stepper()._repr_html_() if any(s.T * s.B for s in self.scans) else super()._repr_html_()
@@ -87,10 +96,11 @@ def only_scan(traced: Trace | ScanTrace) -> ScanTrace:
         return traced
     if not isinstance(traced, Trace):
         raise TypeError(f"Expected what `with mr.trace() as trace:` gives, got {type(traced).__name__}.")
-    if len(traced.scans) != 1:
-        labels = [scan.label for scan in traced.scans]
-        raise ValueError(f"This trace has {len(labels)} scans, {labels}. Choose one with trace.scans[k].")
-    return traced.scans[0]
+    found = traced.sequences
+    if len(found) != 1:
+        labels, kind = [scan.label for scan in found], "scans" if len(found) == len(traced.scans) else "sequences"
+        raise ValueError(f"This trace has {len(labels)} {kind}, {labels}. Choose one with trace.{kind}[k].")
+    return found[0]
 
 
 class _Recorder(Observer):
@@ -99,6 +109,7 @@ class _Recorder(Observer):
         self.calls: weakref.WeakKeyDictionary[Op, OpTrace] = weakref.WeakKeyDictionary()
         self.layer_of: dict[Tensor, int] = {}  # by the weight w, in a stack
         self.started: dict[CellShapes, RecordingCell] = {}  # by `scan.shapes`, which the copy that runs shares
+        self.single_steps: dict[tuple[Any, ...], ScanTrace] = {}  # by the weight w and the states that came out
         # For a sequence that has been reordered, the input position of each entry along its first two axes.
         self.positions: dict[Tensor, NDArray[Any]] = {}
 
@@ -124,6 +135,7 @@ class _Recorder(Observer):
         earlier = next((self.positions[x] for x in inputs if isinstance(x, Tensor) and x in self.positions), None)
         if isinstance(op, Scan):
             self.add_scan(op, inputs, earlier)
+            self.link_single_step(op, inputs, outputs)
         if (moved := _positions_after(op, inputs, earlier)) is not None:
             y = outputs[0]
             if y.shape[:2] == moved.shape or (y.ndim == 2 and len(y) == moved.size):  # Linear stacks the rows
@@ -152,6 +164,16 @@ class _Recorder(Observer):
             if (np.diff(scan.positions, axis=0) < 0).any():
                 scan.label += ", backwards"
         self.trace.scans.append(scan)
+
+    def link_single_step(self, op: Scan, inputs: Sequence[Any], outputs: Sequence[Tensor]) -> None:
+        """Note which call, if any, made the states that this one starts from."""
+        scan, count = self.trace.scans[-1], len(op.cell.states)
+        if scan.T != 1 or not isinstance(inputs[1], Tensor):
+            return
+        before, after = inputs[7:][:count], outputs[len(op.outputs) :][:count]
+        if all(isinstance(state, Tensor) for state in before):
+            scan._continues = self.single_steps.get((type(op.cell), inputs[1], *before))
+        self.single_steps[type(op.cell), inputs[1], *after] = scan
 
 
 def _positions_after(op: Op, inputs: Sequence[Any], positions: NDArray[Any] | None) -> NDArray[Any] | None:

@@ -7,12 +7,14 @@ call is made on a Tensor, the twin, so that autodiff can give the wire's gradien
 import contextlib
 import inspect
 import io
+import math
 import numbers
 import operator
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from types import FrameType
+from types import EllipsisType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -24,9 +26,11 @@ from minirnn.ops.backend import Inputs
 from minirnn.ops.cell import Cell, Step, one_or_several, pick, several
 from minirnn.ops.cell_shapes import CellShapes
 from minirnn.ops.elementwise import logistic
-from minirnn.places import describe
+from minirnn.ops.shapes import concatenate
+from minirnn.places import describe, users_line
 from minirnn.tensor import Tensor
 from minirnn.tensor.mode import switched
+from minirnn.tensor.tensor import as_tensor
 
 # These may only give the same numbers another shape or type, and then are not drawn.
 VIEWS = {"reshape", "index", "astype", "copy", "squeeze", "expand_dims", "ravel", "flatten", "positive"}
@@ -48,7 +52,8 @@ class Part:
     sources: list["Part"] = field(default_factory=list)
     name: str = ""  # what the cell's code calls the value
     operands: list[float | None] = field(default_factory=list)  # each argument that is a number; None for the others
-    gate: str = ""
+    gate: str = ""  # of a linear part
+    key: str = ""  # of a slice, such as "0:8"
     statements: list[Statement] = field(default_factory=list)
     helper: FrameType | None = None  # the call of the cell's own function in which it was computed
 
@@ -89,10 +94,13 @@ class Wire(np.lib.mixins.NDArrayOperatorsMixin):
         return self.step.apply("sigmoid", logistic, [self], {})
 
     def __getitem__(self, key: Any) -> Any:
-        return self.step.apply("index", operator.getitem, [self, key], {})
+        result = self.step.apply("index", operator.getitem, [self, key], {})
+        result.part.key = _key_text(key)
+        return result
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.part = self.step.apply("write", _written, [self, key, value], {}).part
+        self.part.key = _key_text(key)
 
     def __len__(self) -> int:
         return len(self.part.value)
@@ -104,7 +112,7 @@ class Wire(np.lib.mixins.NDArrayOperatorsMixin):
         return bool(self.part.value)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError("a value is turned into a plain array or number, or is written into one")
+        raise NotDrawable("it turns a value into a plain array or number, or writes it into one")
 
     __float__ = __int__ = item = tolist = __array__
 
@@ -115,6 +123,7 @@ class WiredStep(Step):
     def __init__(self, cell: Cell, H: int, given: Inputs, drawn: Mapping[str, Any], training: bool) -> None:
         self.cell, self.shapes, self.given, self.training = snapshot(cell), CellShapes(cell, H), given, training
         self.frames: dict[FrameType, None] = {}  # each call of the cell's forward, of which a subclass has several
+        self.named_at: dict[Part, int] = {}  # in which of those calls
         self.parts: list[Part] = []
         self.differentiable = True  # false once a twin could not be computed
         self.saved: dict[str, Any] = {}
@@ -126,6 +135,7 @@ class WiredStep(Step):
         self.results = self.run()
 
     def run(self) -> list[Part]:
+        forward = _making_wires(self.cell.forward, _NumPy(self))
         try:
             with (
                 switched("observers", ()),
@@ -134,9 +144,9 @@ class WiredStep(Step):
                 warnings.catch_warnings(action="ignore"),
                 contextlib.redirect_stdout(io.StringIO()),  # whatever the cell prints, it has printed already
             ):
-                results = several(self.cell.forward(self, *[Wire(part, self) for part in self.state]))
+                results = several(forward(self, *[Wire(part, self) for part in self.state]))
         except Exception as error:
-            raise NotDrawable(f"its forward could not be followed. {describe(error)}") from error
+            raise NotDrawable(_why(error)) from error
         if len(results) != len(self.shapes.carried):
             raise NotDrawable(f"its forward returns {len(results)} value(s) for {list(self.shapes.carried)}.")
         self.learn_names()
@@ -149,7 +159,7 @@ class WiredStep(Step):
         if not all(isinstance(value, np.ndarray | np.generic) for value in values):  # such as np.shape(a)
             return found
         if label in SHAPED_LIKE:
-            return Wire(self.constant(found), self)
+            return Wire(self.constant(np.zeros_like(found) if label == "empty_like" else found), self)
         try:
             twins = several(function(*_unwrapped(args, "twin"), **_unwrapped(kwargs, "twin")))
         except Exception:
@@ -158,6 +168,8 @@ class WiredStep(Step):
                 self.differentiable = False
 
         sources = [wire.part for wire in _wires([*args, *kwargs.values()])]
+        if label == "write" and sources[0].label == "constant" and len(sources) > 1 and not sources[0].value.any():
+            del sources[0]  # a blank array, which isn't worth drawing
         operands = [float(x) if isinstance(x, numbers.Real) else None for x in args]
         if label != "index":
             sources += [self.constant(x) for x in args if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
@@ -179,32 +191,42 @@ class WiredStep(Step):
         return self.parts[-1]
 
     def noted(self, part: Part) -> Wire:
-        """Find the line of the cell's forward that is running, and the function that it has called, if any."""
-        frame, helper = inspect.currentframe(), None
-        while frame is not None and not self.is_forward(frame):
-            library = frame.f_code is logistic.__code__ or frame.f_globals.get("__name__", "").startswith("numpy")
-            if (
-                frame.f_globals is not globals()
-                and not library
-                and not frame.f_code.co_name.endswith(("comp>", "expr>"))
-            ):
-                helper = frame
-            frame = frame.f_back
+        frame, part.helper = self.caller()
         if frame is not None:
             self.frames[frame] = None
-            part.statements, part.helper = [statement_at(frame.f_code, frame.f_lineno)], helper
+            part.statements = [statement_at(frame.f_code, frame.f_lineno)]
         self.learn_names()
         self.parts.append(part)
         return Wire(part, self)
+
+    def caller(self) -> tuple[FrameType | None, FrameType | None]:
+        """The call of the cell's forward that is running, and of the function that it has called, if any."""
+        frame, helper = inspect.currentframe(), None
+        while frame is not None and not self.is_forward(frame):
+            if _is_helper(frame):
+                helper = frame
+            frame = frame.f_back
+        if frame is not None and (outer := frame.f_back) is not None and self.is_forward(outer):
+            self.frames[outer] = None
+        return frame, helper
+
+    def fetched(self, weights: dict[str, Part], names: Sequence[str]) -> Any:
+        """A weight that a function fetches for itself belongs inside that function's box."""
+        for name in names or weights:
+            weights[name].helper = self.caller()[1]
+        return pick({name: Wire(part, self) for name, part in weights.items()}, names)
 
     def is_forward(self, frame: FrameType) -> bool:
         return frame.f_code.co_name == "forward" and any(value is self.cell for value in frame.f_locals.values())
 
     def learn_names(self) -> None:
-        for frame in self.frames:
+        """A wire keeps its first name. But a subclass that calls `super().forward` may give the results new ones."""
+        for depth, frame in enumerate(self.frames):
             for name, value in frame.f_locals.items():
-                if isinstance(value, Wire) and not value.part.name:
-                    value.part.name = name
+                if isinstance(value, Wire) and self.named_at.get(value.part, math.inf) > depth:
+                    self.named_at[value.part] = depth
+                    if value.part.kind not in ("input", "weight"):
+                        value.part.name = name
 
     def linear(self, method: str, h: Any, gates: Sequence[str]) -> Any:
         """What `method`, which is "input", "recurrent" or "affine", returns."""
@@ -218,7 +240,7 @@ class WiredStep(Step):
             if method != "recurrent":
                 sources.append(self.x)
                 terms += [self.x.twin @ given.w[:, columns], 0 if given.b is None else given.b[columns]]
-            twin = sum(terms[1:], start=terms[0])
+            twin: Any = sum(terms[1:], start=terms[0])
             wires.append(self.noted(Part("linear", method, twin.numpy(), twin, sources, gate=gate)))
         return one_or_several(wires)
 
@@ -234,13 +256,13 @@ class WiredStep(Step):
         return self.linear("recurrent", h, gates)
 
     def vector(self, *names: str) -> Any:
-        return pick({name: Wire(part, self) for name, part in self.vectors.items()}, names)
+        return self.fetched(self.vectors, names)
 
     def matrix(self, *names: str) -> Any:
-        return pick({name: Wire(part, self) for name, part in self.matrices.items()}, names)
+        return self.fetched(self.matrices, names)
 
     def drawn(self, *names: str) -> Any:
-        return pick({name: Wire(part, self) for name, part in self.draws.items()}, names)
+        return self.fetched(self.draws, names)
 
     def save(self, **values: Any) -> None:
         self.saved.update(values)
@@ -249,10 +271,60 @@ class WiredStep(Step):
         return pick(self.saved, names)
 
 
+class _NumPy:
+    """NumPy, but its blank arrays are wires, so that a cell can fill one part by part."""
+
+    def __init__(self, step: WiredStep) -> None:
+        self.step = step
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("zeros", "empty"):
+            return lambda *args, **kwargs: Wire(self.step.constant(np.zeros(*args, **kwargs)), self.step)
+        return getattr(np, name)
+
+
+def _making_wires(method: Any, numpy: _NumPy) -> Any:
+    """A copy of `method` that finds `numpy` wherever it looks for NumPy. The original is left alone."""
+    if not inspect.ismethod(method) or not isinstance(old := method.__func__, FunctionType):
+        return method
+    names = {name: numpy if value is np else value for name, value in old.__globals__.items()}
+    new = FunctionType(old.__code__, names, old.__name__, old.__defaults__, old.__closure__)
+    new.__kwdefaults__ = old.__kwdefaults__
+    return MethodType(new, method.__self__)
+
+
+def _why(error: Exception) -> str:
+    cause = error.__cause__ or error  # NumPy may wrap an error of ours
+    if isinstance(cause, NotDrawable):
+        return f"{cause}, at {users_line(traceback.extract_tb(error.__traceback__))}"
+    return f"its forward raised {describe(error)}"
+
+
+def _is_helper(frame: FrameType) -> bool:
+    """Is it a function of the cell's author, and not one of ours or NumPy's, nor a comprehension?"""
+    module, code = frame.f_globals.get("__name__", ""), frame.f_code
+    if module == __name__ or module.partition(".")[0] == "numpy" or code is logistic.__code__:
+        return False
+    return code.co_name not in ("<listcomp>", "<dictcomp>", "<genexpr>")
+
+
+def _key_text(key: Any) -> str:
+    """For `a[:, 3:6]`, "3:6". Anything but a range of columns is left out."""
+    match key:
+        case (first, slice(step=None) as last) if isinstance(first, slice | EllipsisType):
+            return f"{last.start or ''}:{'' if last.stop is None else last.stop}"
+    return ""
+
+
 def _written(a: Any, key: Any, value: Any) -> Any:
-    a = a.copy()
-    a[key] = value
-    return a
+    if not isinstance(a, Tensor):
+        a = a.copy()
+        a[key] = value
+        return a
+    # A Tensor can't be written into. So line up the old entries and the new ones, and pick from them.
+    value = as_tensor(value, "diagram", "the value").astype(a.dtype)
+    places = _written(np.arange(a.size).reshape(a.shape), key, a.size + np.arange(value.size).reshape(value.shape))
+    return concatenate([a.reshape(-1), value.reshape(-1)])[places]
 
 
 def _unwrapped(x: Any, which: str) -> Any:

@@ -1,9 +1,7 @@
 """Traces of cells with other shapes, matrices and drawn masks, and of code that is written in other ways."""
 
 import cProfile
-import json
 import pstats
-import re
 import sys
 
 import numpy as np
@@ -14,6 +12,7 @@ from minirnn import explain
 from minirnn.exercises.rules import Refused, call_by_the_rules
 from minirnn.ops.time_loop import Scan
 from tests.cells import ALL, RICH, problem, results, run
+from tests.explain.stepper_data import stops
 
 HOLES = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [0, 0, 0, 0]], bool)
 
@@ -26,10 +25,6 @@ def traced(cell, **flags):
     with mr.trace() as trace:
         results(cell, problem(cell, np.random.default_rng(0)), **flags)
     return trace
-
-
-def stops(trace):
-    return json.loads(re.search(r'application/json">(.*?)</script>', trace._repr_html_())[1])[0]["stops"]
 
 
 @pytest.mark.parametrize("name", RICH)
@@ -112,6 +107,27 @@ def test_untidy_code_is_traced_whole():
     assert [stop["source"].split()[0] for stop in shown] == ["g", "size", "return", "dstate[k]", "slope", "return"]
     assert shown[4]["equation"] == ["1", " − ", ["g"], "^", "2"] and shown[4]["reads"][0][0] == "g"
     assert str(explain.source(Untidy.forward, "size =", "axis=1")).startswith("size = (g * g).sum(\n# and another\n")
+
+
+class Filled(mr.Cell):
+    gates = ("g",)
+
+    def forward(self, step, h_prev):
+        a = step.affine(h_prev)
+        h = np.zeros(a.shape)
+        h[:, :2] = np.tanh(a[:, :2])
+        h[:, 2:] += a[:, 2:]
+        both = h + 0
+        return both
+
+
+def test_a_write_into_part_of_an_array_is_a_line_too():
+    with mr.trace() as trace:
+        run(Filled(), problem(Filled(), np.random.default_rng(0)))
+    *_, write, add, last = [stop for stop in stops(trace) if stop["t"] == 0]
+    assert (write["source"], add["source"]) == ("h[:, :2] = np.tanh(a[:, :2])", "h[:, 2:] += a[:, 2:]")
+    assert " set to " in write["equation"] and not write["elementwise"]
+    np.testing.assert_allclose(last["reads"][0][1], trace["both", 0], rtol=1e-3)
 
 
 def test_a_scan_called_directly_in_two_traces_with_backward_after_both():

@@ -1,0 +1,84 @@
+"""Running a traced step again on wires, to find the value and the gradient of each.
+
+Nothing is shown on trust. The values have to come out as they did in the scan. And autodiff's gradients are
+used only if the cell's own backward agrees with them, since each step starts from what the later ones sent it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minirnn.explain.circuit import Circuit
+from minirnn.explain.scan_trace import ScanTrace
+from minirnn.explain.wires import NotDrawable, Part, WiredStep
+from minirnn.tensor import grad
+from minirnn.tensor.mode import switched
+
+
+class Replay:
+    """Step t as a `circuit`. `gradients` has autodiff's gradient for each wire, unless there is a `doubt`."""
+
+    def __init__(self, scan: ScanTrace, t: int) -> None:
+        self.t, self.traced, self.valid = t, scan._steps[t], scan.mask[t]
+        given = replace(self.traced.given, x=self.traced.values["x"])
+        self.step = WiredStep(scan._cell_as_run, scan.H, given, self.traced.readable["drawn"], self.traced.training)
+        for name, result in zip(scan._shapes.carried, self.step.results, strict=True):
+            if not self.same(result.value, self.traced.values[name], beside=[given.x, *given.state]):
+                raise NotDrawable(
+                    f"its forward gave another {name} when it was run again. Draw random numbers in the cell's "
+                    "`draw` method, and keep whatever changes from step to step in a state."
+                )
+        self.circuit = Circuit(self.step)
+        self.gradients: dict[Part, NDArray[Any]] = {}
+        self.doubt = self.differentiate() if self.traced.handed else ""
+
+    def differentiate(self) -> str:
+        """Find `gradients`. Return the reason why they can't be shown, if there is one."""
+        if not self.step.differentiable:
+            return "Autodiff can't follow one of the functions in this cell's forward."
+        arriving = dict(zip(self.circuit.outputs, self.traced.handed, strict=True))
+        outputs = [part for part in arriving if part.twin.requires_grad]
+        wanted = [part for part in self.step.parts if part.twin.requires_grad]
+        with switched("observers", ()), np.errstate(all="ignore"):
+            seeds = [arriving[part].astype(part.twin.dtype) for part in outputs]
+            found = grad([part.twin for part in outputs], [part.twin for part in wanted], seeds, allow_unused=True)
+        self.gradients = {part: d.numpy() for part, d in zip(wanted, found, strict=True)} | arriving
+
+        for part in [*self.step.state, self.step.x]:
+            theirs = self.traced.values[f"d{part.label}"]
+            if not self.same(self.gradients[part], theirs, beside=self.traced.handed):
+                return (
+                    f"At step {self.t}, this cell's backward and autodiff disagree on d{part.label}. That is a "
+                    "mistake, which mr.diagnose can find, or a kink such as relu's at 0."
+                )
+        return ""
+
+    def same(self, a: NDArray[Any], b: NDArray[Any], beside: Sequence[NDArray[Any]] = ()) -> bool:
+        """Are they equal but for round-off, in the rows that count? Numbers that cancel may be as large as `beside`."""
+        if a.size != b.size or a.dtype.kind != "f" or b.dtype.kind != "f":
+            return False
+        eps, B = max(np.finfo(a.dtype).eps, np.finfo(b.dtype).eps), len(self.valid)
+        if a.shape[:1] != (B,) or not a.size:  # a weight
+            return bool(np.allclose(a.ravel(), b.ravel(), rtol=np.sqrt(eps), atol=0))
+        a, b, *others = (x.reshape(B, -1)[self.valid].astype(float) for x in (a, b, *beside))
+
+        def largest(*arrays: NDArray[Any]) -> NDArray[Any]:
+            sizes = np.abs(np.hstack(arrays))
+            return np.max(sizes, axis=1, keepdims=True, initial=0, where=np.isfinite(sizes))
+
+        allowed = np.sqrt(eps) * largest(a, b) + 100 * eps * largest(a, *others) + np.finfo(np.float32).tiny
+        return bool(np.isclose(a, b, rtol=0, atol=allowed, equal_nan=True).all())
+
+
+def replays(scan: ScanTrace, steps: range) -> tuple[dict[int, Replay], str]:
+    """Replay `steps`. Also return why autodiff's gradients can't be shown, if they can't."""
+    found = {t: Replay(scan, t) for t in steps}
+    is_ours = type(scan.cell).__module__.startswith(("minirnn.ops.", "minirnn.zoo."))
+    later = range(steps.stop, scan.T) if scan.has_gradients and not is_ours else ()
+    for t in reversed([*steps, *later]):
+        if doubt := (found.get(t) or Replay(scan, t)).doubt:
+            return found, doubt
+    return found, ""
