@@ -23,6 +23,8 @@ class Circuit:
         for simplify in (self.close_helpers, self.skip_views, self.fold_sigmoids, self.merge_products, self.bundle):
             simplify()
             self.drop_unused()
+        if not any(part.kind == "input" for part in self.parts):
+            raise NotDrawable("what its forward returns depends on neither the input nor the states.")
         if len(self.parts) > MOST_PARTS:
             raise NotDrawable(
                 f"its forward has {len(self.parts)} parts, and a picture holds {MOST_PARTS}. "

@@ -1,7 +1,9 @@
 """`diagram(cell)`: a picture of one step, drawn from the cell's own forward."""
 
+import base64
 import itertools
 from collections.abc import Sequence
+from html import escape
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -45,6 +47,12 @@ class Diagram:
 
     def __repr__(self) -> str:
         return self.alt
+
+    def _repr_html_(self) -> str:
+        """As an image, it has alt text, fits a narrow page, and shows even in a notebook that isn't trusted."""
+        address = "data:image/svg+xml;base64," + base64.b64encode(self.svg.encode("utf-8")).decode("ascii")
+        # The class tells Sphinx's themes that the picture needs no help in the dark.
+        return f'<img class="dark-light" style="max-width:100%" alt="{escape(self.alt)}" src="{address}">'
 
     def _repr_svg_(self) -> str:
         return self.svg

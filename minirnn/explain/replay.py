@@ -33,7 +33,7 @@ class Replay:
                 )
         self.circuit = Circuit(self.step)
         self.gradients: dict[Part, NDArray[Any]] = {}
-        self.doubt = self.differentiate() if self.traced.handed else ""
+        self.doubt = self.differentiate() if scan.has_gradients and self.traced.handed else ""
 
     def differentiate(self) -> str:
         """Find `gradients`. Return the reason why they can't be shown, if there is one."""

@@ -89,6 +89,7 @@ def test_it_is_saved_with_a_users_names_as_text(tmp_path):
     explain.diagram(odd).save(tmp_path / "é.svg")
     root = ElementTree.parse(tmp_path / "é.svg").getroot()
     assert "<b>&" in root.get("aria-label") and "</svg>" in "".join(root.itertext())
+    assert explain.diagram(odd)._repr_html_().count("<") == 1
     with pytest.raises(ValueError, match=r"end in \.svg"):
         explain.diagram(odd).save(tmp_path / "cell.png")
 

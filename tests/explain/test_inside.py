@@ -192,6 +192,7 @@ class Unruly(mr.Cell):
     ("change", "reason"),
     [
         (lambda a: np.array(a), "plain array or number, or writes it into one, at test_inside.py, line"),
+        (lambda a: np.ones(a.shape), "depends on neither the input nor the states"),
         (lambda a: a * float(a.max()), "plain array or number"),
         (lambda a: a + np.random.default_rng().normal(size=a.shape), "another h when it was run again"),
     ],
@@ -219,6 +220,17 @@ def test_showing_a_trace_adds_nothing_to_another_and_works_without_gradients():
     with mr.trace() as outer, mr.no_grad():
         shown = Shown(trace)
     assert not outer.ops and shown.note == "" and len(shown.gradients) > 10
+
+
+def test_a_trace_still_shows_after_its_backward_raised():
+    class Unfinished(cells.RNN):
+        def backward(self, step, dh):
+            raise NotImplementedError
+
+    with mr.trace() as trace, pytest.raises(NotImplementedError):
+        results(Unfinished(), problem(Unfinished(), np.random.default_rng(0)))
+    shown = Shown(trace, t=3)
+    assert shown.values and not shown.gradients and shown.note == ""
 
 
 def test_a_full_window_of_an_lstm_is_small():

@@ -1,9 +1,11 @@
 """The saved stepper, driven in headless Chromium."""
 
+import io
 import shutil
 
 import numpy as np
 import pytest
+from matplotlib.image import imread
 from playwright.sync_api import sync_playwright
 
 import minirnn as mr
@@ -214,6 +216,15 @@ def test_there_is_one_kind_of_minus(show):
     parts = '[...root.querySelectorAll("svg, table, .equation, .worked")].map((part) => part.textContent).join(" ")'
     text = " ".join(at_every_stop(page, parts))
     assert "e−4" in text and "−0.5" in text and "-" not in text
+
+
+@pytest.mark.parametrize(("scheme", "corner"), [("light", 255), ("dark", 22)])
+def test_a_diagram_follows_the_pages_colours(browser, scheme, corner):
+    picture = mr.explain.diagram(mr.ops.cells.RNN)
+    page = browser.new_page(offline=True)
+    page.set_content(f'<html style="color-scheme: {scheme}">{picture._repr_html_()}')
+    pixels = imread(io.BytesIO(page.get_by_alt_text(picture.alt).screenshot()))
+    assert round(255 * pixels[1, 1, 0]) == corner
 
 
 def test_names_and_source_stay_text(show):
