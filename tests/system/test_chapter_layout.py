@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,6 @@ from scripts.run_notebooks import NOTEBOOKS
 # Every cell is drawn, and not only those on the screen.
 SETTINGS = {"windowingMode": "none"}
 OPEN = """async (path) => {
-  await jupyterapp.commands.execute("application:close-all");
   const kernelPreference = { shouldStart: false };
   const panel = await jupyterapp.commands.execute("docmanager:open", { path, kernelPreference });
   await panel.context.ready;
@@ -28,26 +28,30 @@ IS_DRAWN = """(count) => {
   const images = cells.flatMap((cell) => [...cell.querySelectorAll("img")]);
   return cells.length === count && cells.every(isTypeset) && images.every(hasArrived);
 }"""
-FAULTS = """() => {
+FAULTS = """(cells) => cells.map((cell) => {
   const faults = [];
-  for (const cell of document.querySelectorAll(".jp-MarkdownCell .jp-RenderedMarkdown")) {
-    for (const answer of cell.querySelectorAll("details")) answer.open = true;
-    // The padding is left free for a scroll bar, which a headless browser doesn't draw.
-    const edge = cell.getBoundingClientRect().right - parseFloat(getComputedStyle(cell).paddingRight);
-    for (const part of cell.querySelectorAll("mjx-math, table, img")) {
-      const excess = Math.round(part.getBoundingClientRect().right - edge);
-      if (excess > 0) faults.push(`${excess} px are cut off: ${part.alt || part.textContent.normalize("NFKC")}`);
-    }
-    for (const entry of cell.querySelectorAll("td, th")) {
-      if (entry.scrollWidth > entry.clientWidth + 1) faults.push(`too wide for its column: ${entry.textContent}`);
-    }
-    for (const error of cell.querySelectorAll("mjx-merror")) faults.push(`bad TeX: ${error.dataset.mjxError}`);
-    for (const image of cell.querySelectorAll("img")) {
-      if (!image.naturalWidth) faults.push(`did not load: ${image.alt}`);
-    }
+  for (const answer of cell.querySelectorAll("details")) answer.open = true;
+  // The padding is left free for a scroll bar, which a headless browser doesn't draw.
+  const edge = cell.getBoundingClientRect().right - parseFloat(getComputedStyle(cell).paddingRight);
+  for (const part of cell.querySelectorAll("mjx-math, table, img")) {
+    const excess = Math.round(part.getBoundingClientRect().right - edge);
+    if (excess > 0) faults.push(`${excess} px are cut off: ${part.alt || part.textContent.normalize("NFKC")}`);
+  }
+  for (const entry of cell.querySelectorAll("td, th")) {
+    if (entry.scrollWidth > entry.clientWidth + 1) faults.push(`too wide for its column: ${entry.textContent}`);
+  }
+  for (const error of cell.querySelectorAll("mjx-merror")) faults.push(`bad TeX: ${error.dataset.mjxError}`);
+  for (const image of cell.querySelectorAll("img")) {
+    if (!image.naturalWidth) faults.push(`did not load: ${image.alt}`);
   }
   return faults;
-}"""
+})"""
+FAULTY = [
+    ("$$" + r"a + b \qquad " * 12 + "$$", "cut off"),
+    ("|" + " a |" * 40 + "\n|" + "-|" * 40, "cut off"),
+    (r"$$\frac{1}$$", "bad TeX"),
+    ("Look: ![nothing](figures/missing.svg)", "did not load"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -88,37 +92,42 @@ def page(server):
     assert program, "These tests need Chromium on the PATH."
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=program).new_page(viewport={"width": 800, "height": 900})
-        page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.route(re.compile(f"^(?!{re.escape(address)})"), lambda route: route.abort())
         page.goto(f"{address}lab?token={token}")
         page.wait_for_selector(".jp-DirListing-item", timeout=60_000)
         page.evaluate("jupyterapp.restored.then(() => null)")
         yield page
 
 
-def faults_in(page, path):
-    """The code cells are left out: they and their outputs scroll, and their editors are slow to draw."""
-    notebook = nbformat.read(path, as_version=4)
-    notebook.cells = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
-    nbformat.write(notebook, path)
-    page.evaluate(OPEN, path.name)
-    page.wait_for_function(IS_DRAWN, arg=len(notebook.cells), polling=100)
+def prose_of(notebook):
+    """The Markdown cells, and the outputs that hold equations. Code and other outputs scroll, and are slow to draw."""
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            yield cell.source
+        for output in cell.get("outputs", []):
+            if "$$" in output.get("data", {}).get("text/markdown", ""):
+                yield output.data["text/markdown"]
+
+
+@pytest.fixture(scope="module")
+def faults(page, course):
+    """What is wrong with each chapter. Opening a notebook is slow, so each becomes one cell of a single notebook."""
+    texts = {path.name: "\n\n".join(prose_of(nbformat.read(course / path.name, as_version=4))) for path in NOTEBOOKS}
+    texts["faulty"] = "\n\n".join(text for text, _ in FAULTY)
+    cells = [nbformat.v4.new_markdown_cell(text) for text in texts.values()]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), course / "all.ipynb")
+    page.evaluate(OPEN, "all.ipynb")
+    page.wait_for_function(IS_DRAWN, arg=len(cells), polling=500, timeout=180_000)
     assert page.locator(".jp-DirListing").first.is_visible()
-    return page.evaluate(FAULTS)
+    found = page.locator(".jp-MarkdownCell .jp-RenderedMarkdown").evaluate_all(FAULTS)
+    return dict(zip(texts, found, strict=True))
 
 
 @pytest.mark.parametrize("name", [path.name for path in NOTEBOOKS])
-def test_nothing_is_cut_off_and_the_figures_load(page, course, name):
-    assert faults_in(page, course / name) == []
+def test_nothing_is_cut_off_and_the_figures_load(faults, name):
+    assert faults[name] == []
 
 
-def test_each_kind_of_fault_is_noticed(page, course):
-    faulty = [
-        ("$$" + r"a + b \qquad " * 12 + "$$", "cut off"),
-        ("|" + " a |" * 40 + "\n|" + "-|" * 40, "cut off"),
-        (r"$$\frac{1}$$", "bad TeX"),
-        ("Look: ![nothing](figures/missing.svg)", "did not load"),
-    ]
-    cells = [nbformat.v4.new_markdown_cell(text) for text, _ in faulty]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), course / "faulty.ipynb")
-    for fault, (_, expected) in zip(faults_in(page, course / "faulty.ipynb"), faulty, strict=True):
+def test_each_kind_of_fault_is_noticed(faults):
+    for fault, (_, expected) in zip(faults["faulty"], FAULTY, strict=True):
         assert expected in fault
