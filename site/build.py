@@ -118,7 +118,12 @@ def build_lite(folder, notebooks, out, local):
     for file in (folder / "files").rglob("*.ipynb"):
         notebook = nbformat.read(file, as_version=4)
         notebook.metadata.kernelspec = {"name": "python", "display_name": "Python (Pyodide)", "language": "python"}
+        for cell in notebook.cells:
+            if cell.cell_type == "code":
+                cell.execution_count = None  # the saved output stays, but the reader has yet to run the cell
         nbformat.write(notebook, file)
+    for file in (folder / "files").rglob("*.svg"):  # JupyterLite fails on a picture that has a − or an ε in its text
+        file.write_bytes(file.read_text("utf-8").encode("ascii", "xmlcharrefreplace"))
 
     pyodide = folder.with_name("pyodide")
     packages = runtime.assemble(pyodide, local)

@@ -35,6 +35,16 @@ def test_chapter_4_runs_to_its_end_and_its_stepper_is_live(page, chapter):
     assert "Backward, step 0" in stepper.inner_text()
 
 
+def test_the_chapters_figures_show(page, chapter):
+    page.wait_for_function(
+        """() => {
+          const cells = jupyterapp.shell.currentWidget.content.widgets;
+          const images = cells.flatMap((cell) => [...cell.node.querySelectorAll(".jp-RenderedMarkdown img")]);
+          return images.length > 0 && images.every((image) => image.naturalWidth > 0);
+        }"""
+    )
+
+
 def test_an_exercise_passes_and_is_kept_and_graded_again_from_its_file(run):
     exercise = mr.exercises.catalogue.bundled()["rnn_step"]
     text = run(f'{exercise.code(exercise.solution)}\nmr.exercises.check("rnn_step", RNNStep)')
