@@ -15,18 +15,21 @@ MODULES.insert(MODULES.index(".train"), ".jacobians")
 MODULES += [f".interop.{name}" for name in ("tf", "cudnn", "singa", "nnabla")]
 # These have no underscore because other parts of the library use them, but they are not promised.
 INTERNAL = {"add", "add_second_order", "axes", "backward_as_graph", "blocks", "problem", "run", "settings", "wrap"}
+INTERNAL |= {"by_head"}
 # The library makes these, so their constructors are not promised.
 RETURNED = {"Checker", "Diagnosis", "GradientReport", "InputReport", "OpTrace", "Proof", "Result", "Saliency"}
-RETURNED |= {"DebugReport", "Finding", "ScanTrace", "Step", "Trace"}
+RETURNED |= {"DebugReport", "Diagram", "Finding", "Progress", "ScanTrace", "Step", "Trace"}
 # Promised attributes that only instances have.
 ATTRIBUTES = {
     "Checker": "rng",
     "CharModel": "vocabulary embedding recurrent readout",
     "CharTrainer": "model optimizer steps",
+    "Diagram": "alt",
     "Embedding": "w",
     "LayerNorm": "gamma beta",
     "Linear": "w b",
     "Optimizer": "lr parameters",
+    "RTRL": "model",
     "Recurrent": "cells state",
     "RecurrentCell": "w u b vectors",
     "ScanTrace": "label mask positions",

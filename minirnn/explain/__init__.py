@@ -3,6 +3,7 @@
 from minirnn.explain.diagrams import Diagram, diagram
 from minirnn.explain.drawing import graph
 from minirnn.explain.experiments import plot_layout, plot_step_sizes, plot_truncation
+from minirnn.explain.figures import pyplot
 from minirnn.explain.influence import Saliency, saliency
 from minirnn.explain.listing import MissingMarkerWarning, source
 from minirnn.explain.plots import plot_gates, plot_gradient_norms, plot_shares
@@ -30,6 +31,7 @@ __all__ = [
     "plot_step_sizes",
     "plot_truncation",
     "product_spectrum",
+    "pyplot",
     "saliency",
     "source",
     "step_jacobians",

@@ -8,7 +8,7 @@ from typing import Any
 from minirnn.extras import in_browser, require
 from minirnn.terminal import printable
 
-BLUE, ORANGE, GREEN, GREY = "#3582dd", "#e06c0b", "#1a9c62", "#777777"
+BLUE, ORANGE, GREY = "#3582dd", "#e06c0b", "#777777"
 
 
 class NoPlot:

@@ -23,7 +23,8 @@ ORDER = [
     "jacobians",
     "terminal",
     "display",
-    "symbolic", "fuse",
+    "symbolic",
+    "fuse",
     "train",
     "check",
 ]
