@@ -63,12 +63,12 @@ class Lighting:
     def backward(self, line: Line, is_last: bool) -> Light:
         tree = line.statement.tree
         read = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)} if tree else set()
-        ends = {part for name in read for part in self.stands_for.get(name, ())}
-        barred = {part for parts in self.stands_for.values() for part in parts}
+        ends = self.with_sums({part for name in read for part in self.stands_for.get(name, ())})
+        barred = ends | {part for parts in self.stands_for.values() for part in parts}
 
         light, found = Light(), {}
         for name, value in line.assigned.items():
-            named = [part for part in self.circuit.parts if f"d{part.name}" == name and part.kind != "output"]
+            named = self.named_by(name)
             equal = self.with_gradient(value, named) if self.by_autodiff else []
             found[name] = equal or named
             light.numbers |= {part: self.replay.gradients[part] for part in equal}
@@ -80,6 +80,20 @@ class Lighting:
         if self.by_autodiff:
             self.complete(light, passed={user for _, user in light.links}, everything=is_last)
         return light
+
+    def named_by(self, variable: str) -> list[Part]:
+        """For "dv", the wires that forward calls v."""
+        parts = [part for part in self.circuit.parts if part.kind != "output"]
+        named = [part for part in parts if f"d{part.name}" == variable]
+        return named or [part for part in parts if part.alias and f"d{part.alias}" == variable]
+
+    def with_sums(self, terms: set[Part]) -> set[Part]:
+        """If p is used only in p + q, then dp is that sum's gradient too, and q's route ends there."""
+        found = set(terms)
+        for part in self.circuit.parts:
+            if part in found and len(users := self.circuit.users(part)) == 1:
+                found |= {user for user in users if user.label == "add" and user.value.shape == part.value.shape}
+        return found
 
     def with_gradient(self, value: NDArray[Any], named: list[Part]) -> list[Part]:
         """The wires whose gradient is `value`. Both inputs of a sum have the same one, so a name comes first."""

@@ -47,14 +47,29 @@ class Replay:
             found = grad([part.twin for part in outputs], [part.twin for part in wanted], seeds, allow_unused=True)
         self.gradients = {part: d.numpy() for part, d in zip(wanted, found, strict=True)} | arriving
 
-        for part in [*self.step.state, self.step.x]:
-            theirs = self.traced.values[f"d{part.label}"]
-            if not self.same(self.gradients[part], theirs, beside=self.traced.handed):
+        for part in [*self.step.state, self.step.x, *self.step.vectors.values(), *self.step.matrices.values()]:
+            if not self.agrees(part):
                 return (
                     f"At step {self.t}, this cell's backward and autodiff disagree on d{part.label}. That is a "
                     "mistake, which mr.diagnose can find, or a kink such as relu's at 0."
                 )
         return ""
+
+    def agrees(self, part: Part) -> bool:
+        """Did the cell's backward give this input or weight the gradient that autodiff did?"""
+        ours, handed = self.gradients[part], self.traced.handed
+        if part.kind == "input":
+            return self.same(ours, self.traced.values[f"d{part.label}"], beside=handed)
+        if part.label in self.step.matrices:
+            terms = self.traced.dmatrices[part.label][None]
+        else:
+            terms = self.traced.values[f"d{part.label}"]  # a vector has one for each row
+        # A weight's gradient is a sum over the rows. Its terms may cancel, and a masked row may hold a NaN.
+        if not all(np.isfinite(x).all() for x in (ours, terms, *handed)):
+            return True
+        largest = max(np.abs(x).max(initial=0) for x in (ours, terms, *handed))
+        allowed = np.sqrt(np.finfo(terms.dtype).eps) * largest + np.finfo(np.float32).tiny
+        return bool(np.allclose(ours, terms.sum(axis=0), rtol=0, atol=allowed))
 
     def same(self, a: NDArray[Any], b: NDArray[Any], beside: Sequence[NDArray[Any]] = ()) -> bool:
         """Are they equal but for round-off, in the rows that count? Numbers that cancel may be as large as `beside`."""

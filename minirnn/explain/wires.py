@@ -51,6 +51,7 @@ class Part:
     twin: Tensor
     sources: list["Part"] = field(default_factory=list)
     name: str = ""  # what the cell's code calls the value
+    alias: str = ""  # an input or a weight keeps its own name, such as h_prev, so the code's name for it goes here
     operands: list[float | None] = field(default_factory=list)  # each argument that is a number; None for the others
     gate: str = ""  # of a linear part
     key: str = ""  # of a slice, such as "0:8"
@@ -225,7 +226,9 @@ class WiredStep(Step):
             for name, value in frame.f_locals.items():
                 if isinstance(value, Wire) and self.named_at.get(value.part, math.inf) > depth:
                     self.named_at[value.part] = depth
-                    if value.part.kind not in ("input", "weight"):
+                    if value.part.kind in ("input", "weight"):
+                        value.part.alias = name
+                    else:
                         value.part.name = name
 
     def linear(self, method: str, h: Any, gates: Sequence[str]) -> Any:

@@ -126,6 +126,80 @@ def test_a_wrong_backward_shows_only_its_own_values_even_if_it_went_wrong_beyond
     assert "half" in {part.name for part in Shown(traced(Wrong(3), T=3), start=0, steps=1).gradients}
 
 
+class OwnNames(mr.Cell):
+    """It calls h_prev something else, and leaves out tanh's slope."""
+
+    gates = ("g",)
+
+    def forward(self, step, old):
+        a = step.affine(old)
+        return np.tanh(a)
+
+    def backward(self, step, dh):
+        da = dh
+        dold = step.affine_backward(g=da)
+        return dold
+
+
+def test_a_wrong_backward_reaches_a_state_by_the_name_that_forward_gives_it():
+    trace = traced(OwnNames())
+    shown = Shown(trace)
+    assert "disagree" in shown.note and shown.lit("dold = ") == {"h_prev"}
+    assert_shows(shown.gradients[shown.named("h_prev")[0]], trace["dold", 0])
+
+
+class Scaled(mr.Cell):
+    """It doubles the gradient of the weight called `wrong`."""
+
+    gates, vectors, matrices = ("g",), ("gain",), ("mix",)
+
+    def __init__(self, wrong):
+        self.wrong = wrong
+
+    def forward(self, step, h_prev):
+        a = step.affine(h_prev)
+        step.save(a=a)
+        return a * step.vector("gain") + a @ step.matrix("mix")
+
+    def backward(self, step, dh):
+        a = step.load("a")
+        step.vector_backward(gain=dh * a * (2 if self.wrong == "gain" else 1))
+        step.matrix_backward(mix=a.T @ dh * (2 if self.wrong == "mix" else 1))
+        return step.affine_backward(g=dh * step.vector("gain") + dh @ step.matrix("mix").T)
+
+
+@pytest.mark.parametrize("weight", ["gain", "mix"])
+def test_a_mistake_in_only_a_weights_gradient_is_not_hidden_by_autodiffs(weight):
+    shown = Shown(traced(Scaled(weight)))
+    assert f"disagree on d{weight}." in shown.note and shown.named(weight)[0] not in shown.gradients
+    assert Shown(traced(Scaled(None), "float32", lengths=[2, 1, 0])).note == ""
+
+
+class SharedSlope(mr.Cell):
+    """Its dp serves as dq too."""
+
+    gates, has_u = ("g",), False
+
+    def forward(self, step, h_prev):
+        p, q = step.input(), h_prev / 2
+        g = np.tanh(p + q)
+        step.save(g=g, h_prev=h_prev)
+        return g * h_prev
+
+    def backward(self, step, dh):
+        g, h_prev = step.load("g", "h_prev")
+        dp = dh * h_prev * (1 - g * g)
+        step.input_backward(g=dp)
+        dh_prev = dh * g + dp / 2
+        return dh_prev
+
+
+def test_a_line_that_reads_one_terms_gradient_is_lit_only_as_far_as_the_sum():
+    shown = Shown(traced(SharedSlope()))
+    assert shown.note == "" and shown.lit("dp = ") == {"p", "g"}
+    assert shown.lit("dh_prev = ") == {"h_prev", "q"}
+
+
 class Exotic(mr.Cell):
     gates = ("g",)
 
