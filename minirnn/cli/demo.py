@@ -1,6 +1,8 @@
 """`minirnn demo`: check a gradient, watch it travel back, and train a small model, in under a minute."""
 
 import argparse
+import shutil
+import sys
 from typing import Any
 
 import numpy as np
@@ -51,4 +53,8 @@ def run(args: argparse.Namespace) -> int:
     )
     sample = "The " + trainer.model.sample("The ", 300, temperature=0.6)
     Blocks([f"{result} It writes:\n", Code(sample), Headline("\nWhere to go next"), Code(NEXT)]).show()
+    if not shutil.which("minirnn"):  # as after `make demo`, whose environment is not activated
+        Blocks(
+            ["\nThe minirnn command is not on your PATH. In its place, write:", Code(f"{sys.executable} -m minirnn")]
+        ).show()
     return 0 if report.ok else 1

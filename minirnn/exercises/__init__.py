@@ -66,6 +66,8 @@ def check(name: PathLike, *answers: Any, folder: PathLike | None = None, seed: i
         result = grade(exercise, lambda: namespace, seed, hints_seen=_hints_seen[exercise.name])
     if not result.passed:
         result.advice = _where_to_get_help(exercise)
+        if answers and result.score > 0:
+            _keeper.attempts[exercise.name] = _call("save", exercise, *[answer.__name__ for answer in answers])
     elif answers:
         result.advice = _keeper.keep(exercise, answers)
     return result
@@ -130,8 +132,8 @@ def progress(folder: PathLike | None = None) -> Progress:
 def hand_in(path: PathLike = "answers.zip", *, folder: PathLike | None = None) -> Report:
     """Make the one file to hand in: a zip of the kept and saved answers, or else of those in `folder`."""
     if folder is None:
-        return overview.write_zip(Path(path), _keeper.folder, _keeper.texts)
-    return overview.write_zip(Path(path), Folder(folder).path, {})
+        return overview.write_zip(Path(path), _keeper.folder, _keeper.texts, _keeper.attempts)
+    return overview.write_zip(Path(path), Folder(folder).path, {}, {})
 
 
 def _task(name: PathLike, folder: Path) -> Task:
@@ -173,7 +175,7 @@ def _where_to_get_help(exercise: Exercise) -> str:
     return f"To read the solution, run {_call('solution', exercise)}"
 
 
-def _call(function: str, exercise: Exercise) -> str:
+def _call(function: str, exercise: Exercise, *arguments: str) -> str:
     """The line to type."""
     name = exercise.name if catalogue.is_bundled(exercise) else exercise.path.as_posix()
-    return f"mr.exercises.{function}({json.dumps(name, ensure_ascii=False)})"
+    return f"mr.exercises.{function}({', '.join([json.dumps(name, ensure_ascii=False), *arguments])})"

@@ -26,6 +26,7 @@ class Keeper:
 
     def __init__(self) -> None:
         self.texts: dict[str, tuple[Exercise, str]] = {}  # by the exercise's name
+        self.attempts: dict[str, str] = {}  # for each answer that has earned part marks, the call that would save it
         self.chosen: str | None = None  # a folder, or "" for none. Until it is set, the environment decides.
 
     def _setting(self) -> str | None:

@@ -60,13 +60,20 @@ def progress_in(folder: Path, in_memory: InMemory) -> Progress:
     return Progress(scores, folder)
 
 
-def write_zip(path: Path, folder: Path, in_memory: InMemory) -> Report:
+def write_zip(path: Path, folder: Path, in_memory: InMemory, attempts: dict[str, str]) -> Report:
     """Zip the answers as an ordinary exercise folder. An earlier zip of ours is kept, and any other file is safe."""
     if path.suffix.lower() != ".zip":
         raise ValueError(f"hand_in: the file's name has to end in .zip, got {str(path)!r}. Give a folder as folder=.")
     files = _answer_files(folder, in_memory)
+    held = {name_of(Path(file)) for file in files}
+    left_out = [
+        f"{name} has not passed, and is left out. To hand it in as it is, first run {call}"
+        for name, call in attempts.items()
+        if name not in held
+    ]
     if not files:
-        raise ValueError(f"hand_in: there are no answers in {folder.resolve()}. Pass a check first, or give folder=.")
+        advice = "\n".join(left_out) or "Pass a check first, or give folder=."
+        raise ValueError(f"hand_in: there are no answers in {folder.resolve()}. {advice}")
     hints = Folder(folder).read()["hints"] if folder.is_dir() else {}
     manifest = json.dumps({"format": "minirnn-exercises", "version": VERSION, "hints": hints}, indent=1) + "\n"
 
@@ -80,7 +87,7 @@ def write_zip(path: Path, folder: Path, in_memory: InMemory) -> Report:
     backup = _back_up(path) if path.exists() and path.read_bytes() != data.getvalue() else None
     write_atomically(path, data.getvalue())
     headline = Headline(f"Hand in {path.resolve()}", "good")
-    return Blocks([headline, f"It holds {', '.join(files)}.{about_backup(backup)}"])
+    return Blocks([headline, f"It holds {', '.join(files)}.{about_backup(backup)}", *left_out])
 
 
 def _answer_files(folder: Path, in_memory: InMemory) -> dict[str, str]:

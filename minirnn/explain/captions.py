@@ -14,8 +14,9 @@ FUNCTIONS = {
     "concatenate": "join", "invert": "not", "T": "transpose",
 }  # fmt: skip
 WEIGHTS = {"affine": ("w", "u"), "input": ("w",), "recurrent": ("u",)}
-ORDERED = {"subtract", "divide", "power", "less", "less_equal", "greater", "greater_equal"}  # a - b is not b - a
-LONGEST = 14
+# a - b is not b - a
+ORDERED = {"subtract", "divide", "power", "matmul", "dot", "less", "less_equal", "greater", "greater_equal"}
+LONGEST = 20
 
 
 def caption(part: Part) -> str:

@@ -195,16 +195,22 @@ def _text_width(symbols: str) -> int:
     """A generous guess, since the font is the reader's."""
     width = 0.0
     for symbol in symbols.split():
-        stem, _, subscript = symbol.partition("_")
+        stem, subscript = _stem_and_subscript(symbol)
         width += 8 * len(stem) + 6 * len(subscript) + 3
     return round(width)
+
+
+def _stem_and_subscript(symbol: str) -> tuple[str, str]:
+    """h_prev has a subscript. A name made of words, such as forget_gate, stays as it was written."""
+    stem, _, subscript = symbol.partition("_")
+    return (stem, subscript) if 0 < len(stem) <= 2 else (symbol, "")
 
 
 def _write_symbols(text: Element, symbols: str) -> None:
     """Write "h_prev" as an h with a subscript."""
     lowered = False
     for k, symbol in enumerate(symbols.replace("tanh_c", "tanh c").split()):
-        stem, _, subscript = symbol.partition("_")
+        stem, subscript = _stem_and_subscript(symbol)
         span = _add(text, "tspan", "stem", **({"dy": -3} if lowered else {}))
         span.text, lowered = f" {stem}" if k else stem, bool(subscript)
         if subscript:

@@ -104,7 +104,7 @@ def restore(checkpoint: Checkpoint, model: Module, optimizer: Optimizer | None =
 
 
 def _unsaved(checkpoint: Checkpoint, model: Module) -> dict[str, Any]:
-    """The weights in a deque or the like, if the file has none of them. The first release didn't look there."""
+    """The weights in a deque or the like, if the file has none of them. Version 0.1.0 doesn't save those."""
     search = Search(model, Module, Parameter)
     rare = {path: part for path, part in search.found[search.usual :] if isinstance(part, Tensor)}
     return rare if rare.keys().isdisjoint(checkpoint.section("model")) else {}

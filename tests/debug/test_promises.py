@@ -703,3 +703,55 @@ def test_wrt_with_a_weight_that_has_no_gradient_is_not_a_pass(rnn):
 def test_a_trail_that_leads_into_the_time_loop_comes_back_to_the_cell(write, wrong):
     program = write(edited("peephole_cell", ("dc + dh * show * (1 - y**2)", wrong)))
     assert program.debug().findings[0].line == program.line(wrong)
+
+
+# Names that mean two things, as they do in any notebook
+
+SCALED = """
+import numpy as np
+import minirnn as mr
+
+x, w, scale = np.ones((7, 7)), np.full(3, 2.0), np.full(3, 0.5)
+
+def gain():
+    return {gain}
+
+class Layer({base}):
+    def forward(self, x, w):
+        self.x, self.w = x, w
+        self.y = np.tanh(x @ w) * gain()
+        return self.y
+
+    def backward(self, dy):
+        da = dy * gain() * (1 - (self.y / gain()) ** 2)
+        dx = da @ self.w.T
+        dw = self.x.T @ da{slip}
+        return dx, dw
+
+def case():
+    rng = np.random.default_rng(0)
+    return Layer(), (rng.normal(size=(2, 4)), rng.normal(size=(4, 3)))
+"""
+
+
+@pytest.mark.parametrize("base", ["mr.Op", "object"])
+@pytest.mark.parametrize("gain", ["scale", "w"])
+def test_a_global_that_is_spelt_like_an_argument_is_not_taken_for_it(write, base, gain):
+    assert write(SCALED.format(base=base, gain=gain, slip="")).debug().verdict == "right"
+    program = write(SCALED.format(base=base, gain=gain, slip=" / 2"))
+    assert_blames(program.debug(), program, "dw = ")
+
+
+def test_a_missing_share_of_a_value_with_no_name_is_told_by_its_use():
+    class Leaky(mr.Cell):
+        gates = ("g",)
+
+        def forward(self, step, h_prev):
+            g = np.tanh(step.affine(h_prev))
+            step.save(g=g)
+            return 0.5 * h_prev + g
+
+        def backward(self, step, dh):
+            return step.affine_backward(g=dh * (1 - step.load("g") ** 2))
+
+    assert "`0.5 * h_prev` also uses that value" in mr.debug(Leaky).findings[0].message

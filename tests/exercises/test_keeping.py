@@ -190,3 +190,16 @@ def test_a_browser_keeps_saves_and_explains(browser, notebook):
     del sys.modules["helper"]
     assert result.score == 0.5 and "dw = -self.x.T @ dy" in result.message
     assert "is missing" in mr.exercises.check("gru", folder="out").message
+
+
+def test_hand_in_names_partly_right_work_that_it_leaves_out(notebook):
+    MatMul, call = cell(MATMUL.replace("dw = ", "dw = -")).MatMul, 'mr.exercises.save("matmul", MatMul)'
+    assert mr.exercises.check("matmul", MatMul).score == 0.5
+    with pytest.raises(ValueError, match="matmul has not passed"):
+        mr.exercises.hand_in()
+    mr.exercises.check("chain_rule", cell(EXERCISES["chain_rule"].solution).slopes)
+    assert call in " ".join(str(mr.exercises.hand_in()).split())
+
+    eval(call)
+    report = str(mr.exercises.hand_in())
+    assert "04_matmul.py" in report and "left out" not in report

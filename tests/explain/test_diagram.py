@@ -120,3 +120,16 @@ def test_what_cannot_be_drawn_is_explained():
         explain.diagram(cells.LSTM, ("i", "f"))
     with pytest.raises(TypeError, match=r"mr\.Cell"):
         explain.diagram("LSTM")
+
+
+def test_a_name_made_of_words_is_written_whole(tmp_path):
+    class Wordy(mr.Cell):
+        gates = ("g",)
+
+        def forward(self, step, h_prev):
+            candidate_state = np.tanh(step.affine(h_prev))
+            return 0.5 * h_prev + candidate_state
+
+    mr.explain.diagram(Wordy).save(tmp_path / "wordy.svg")
+    svg = (tmp_path / "wordy.svg").read_text("utf-8")
+    assert ">candidate_state<" in svg and ">prev<" in svg

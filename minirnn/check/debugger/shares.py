@@ -7,7 +7,7 @@ from minirnn.check.debugger.events import Event, ancestors, descendants, in_orde
 from minirnn.check.debugger.facts import Fact
 from minirnn.check.debugger.judging import Judgement
 from minirnn.check.debugger.rewriting import Site
-from minirnn.check.debugger.slips import Slip, described, name_of, slip_at, step_of, with_site
+from minirnn.check.debugger.slips import Slip, described, has_name, name_of, slip_at, step_of, with_site
 from minirnn.check.debugger.sums import is_addition, parts_of
 from minirnn.check.debugger.truth import Use, only_moves
 
@@ -27,10 +27,14 @@ def missing_share(judgement: Judgement, total: Event, fact: Fact) -> Slip:
     )
     if not slip.truncates:
         reader, operand = with_site(missing[-1].reader), missing[-1].operand
-        subject = name_of(operand if operand.name or operand.site else fact.variable.event)
+        used = operand if operand.name or operand.site else fact.variable.event
+        if reader.site and not has_name(used):  # such as what the step before returned
+            use = f"`{reader.site.text}` also uses that value"
+        else:
+            use = f"{name_of(used)} is also used"
         where = f"on line {reader.site.line}" if reader.site else "elsewhere in forward"
         when = "" if step_of(reader) is None else f", at step {step_of(reader)}"
-        slip.message += f" {subject} is also used {where}{when}, and that part never arrives."
+        slip.message += f" {use} {where}{when}, and that part never arrives."
         slip.undoes = reader.site
         slip.got, slip.true = total.value, fact.whole.value.reshape(total.ids.shape)
     return slip

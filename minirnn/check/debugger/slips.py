@@ -69,6 +69,10 @@ def name_of(event: Event) -> str:
     return f"`{event.label}`" if event.name or event.site else "a starting value"
 
 
+def has_name(event: Event) -> bool:
+    return bool(_as_named(event).name)
+
+
 def described(event: Event) -> str:
     """Such as "`h[t]` (line 12, step 3)"."""
     details = []

@@ -4,13 +4,14 @@ The code is run many times. Before each run, every place that holds an array is 
 learner's own arrays are never written into. At the end each place gets its original back.
 """
 
+import dis
 import functools
 import inspect
 import random
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ class Leaf:
 class Holder:
     """A list, a dict, an object, a closure's cell or some of a module's globals, and what it held at the start."""
 
-    def __init__(self, thing: Any, label: str, only: set[str] | None = None) -> None:
+    def __init__(self, thing: Any, label: str, only: frozenset[str] | None = None) -> None:
         self.thing, self.label, self.only = thing, label, only
         self.saved = self.contents()
 
@@ -89,6 +90,7 @@ class World:
         self.roots, self.is_theirs = roots, is_theirs
         self.holders: dict[int, Holder] = {}
         self.leaves: dict[Any, Leaf] = {}  # an array by its id, and a float by its place
+        self.names: set[str] = set()  # each leads to one place, though a global may be spelt like an argument
         self.rewinds: list[Callable[[], Any]] = []
         self.variables: list[str] = []  # the functions' local names
         self.seen: dict[int, Any] = {}
@@ -142,6 +144,9 @@ class World:
     def _visit(self, name: str, value: Any, place: Any) -> None:
         if isinstance(value, np.ndarray | float | np.floating):
             if np.asarray(value).dtype.kind == "f":
+                while name in self.names:
+                    name = f"outer {name}"
+                self.names.add(name)
                 key = id(value) if isinstance(value, np.ndarray) else place
                 self.leaves.setdefault(key, Leaf(value)).names.append(name)
             return
@@ -181,7 +186,7 @@ class World:
         if not self.is_theirs(code.co_filename):
             return
         self.variables += code.co_varnames + code.co_cellvars
-        self._hold(function.__globals__, "", {name for inner in nested_code(code) for name in inner.co_names})
+        self._hold(function.__globals__, "", _globals_of(code))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if cell != CellType():  # not empty
                 self._hold(cell, name)
@@ -190,7 +195,7 @@ class World:
             names = code.co_varnames[code.co_argcount - len(function.__defaults__) : code.co_argcount]
             self.waiting += [(name, holder.saved[name], (id(function), name)) for name in names]
 
-    def _hold(self, thing: Any, label: str, only: set[str] | None = None) -> None:
+    def _hold(self, thing: Any, label: str, only: frozenset[str] | None = None) -> None:
         earlier = self.holders.get(id(thing))
         if earlier and (earlier.only is None or only is None):
             return
@@ -218,6 +223,13 @@ class _Defaults(Holder):
     def fill(self, contents: dict[Any, Any]) -> None:
         if any(new is not old for new, old in zip(contents.values(), self.thing.__defaults__, strict=True)):
             self.thing.__defaults__ = tuple(contents.values())
+
+
+@functools.lru_cache(maxsize=256)
+def _globals_of(code: CodeType) -> frozenset[str]:
+    """The globals that `code` reads or sets. The x of `self.x` is not one of them."""
+    instructions = [instruction for inner in nested_code(code) for instruction in dis.get_instructions(inner)]
+    return frozenset(i.argval for i in instructions if i.opname.endswith(("_GLOBAL", "_NAME", "_GLOBALS")))
 
 
 def _copy_of(array: NDArray[Any], copies: dict[int, NDArray[Any]]) -> NDArray[Any]:
