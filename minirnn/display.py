@@ -4,6 +4,7 @@ A report is a list of blocks. Every string in one is escaped on the way out, sin
 """
 
 import io
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -127,4 +128,5 @@ def _html(block: Block) -> str:
         return f'<pre style="white-space:pre;overflow-x:auto;margin:0 0 1em">{"".join(lines)}</pre>'
     if isinstance(block, Code):
         return f'<pre style="{WHOLE_WORDS}">{escape(printable(block.text))}</pre>'
-    return f"<p>{escape(printable(block))}</p>"
+    sentences = re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(block)))
+    return f"<p>{sentences}</p>"

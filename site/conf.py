@@ -10,6 +10,8 @@ exclude_patterns = ["static", ".*"]
 
 nb_execution_mode = "off"  # the notebooks hold their outputs
 nb_ipywidgets_js = {}  # the default loads scripts from other hosts
+nb_render_markdown_format = "myst"  # so that a proof's equations are typeset
+smartquotes = False  # an exercise's text holds code, which has to survive being copied
 nb_code_prompt_show = "Show the code"
 nb_code_prompt_hide = "Hide the code"
 myst_enable_extensions = ["dollarmath", "amsmath", "html_image"]

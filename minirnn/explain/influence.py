@@ -36,11 +36,12 @@ class Saliency(Report):
 
     def _repr_html_(self) -> str:
         spans = "".join(
-            f'<span style="background-color:rgba(240,120,10,{strength:.2f})">{escape(printable(character))}</span>'
-            for character, strength in zip(self.text, self._strengths(), strict=True)
+            f'<span style="background-color:rgba(240,120,10,{0.7 * share:.2f})">{escape(printable(character))}</span>'
+            for character, share in zip(self.text, self._strengths(), strict=True)
         )
         target = f"<b><u>{escape(printable(self.target))}</u></b>"
-        return f'{super()._repr_html_()}<pre class="tex2jax_ignore mathjax_ignore">{spans}{target}</pre>'
+        text = f'<pre class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap">{spans}{target}</pre>'
+        return super()._repr_html_() + text
 
     def _strengths(self) -> list[float]:
         return np.nan_to_num(self.scores / (self.scores.max() or 1)).tolist()

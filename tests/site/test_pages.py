@@ -95,3 +95,35 @@ def test_equations_are_typeset_and_pictures_load(page, address):
     assert page.locator("mjx-merror").count() == 0
     widths = page.evaluate("[...document.querySelectorAll('article img')].map((image) => image.naturalWidth)")
     assert widths and all(widths)
+
+
+# What is wrong with the page as it stands. Code may hold anything, and scrolls.
+FAULTS = """() => {
+  const article = document.querySelector("article"), prose = article.cloneNode(true);
+  for (const code of prose.querySelectorAll("pre, code, script, style, mjx-container")) code.remove();
+  const right = (element) => element.getBoundingClientRect().right;
+  const equations = [...article.querySelectorAll("div.math mjx-math")];
+  const cut = equations.filter((equation) => right(equation) > right(equation.closest("div.math")) + 1);
+  return [
+    ...(prose.textContent.match(/.{0,30}(\\$\\$|`|[“”]).{0,30}/g) ?? []),
+    ...cut.map((equation) => `cut off: ${equation.parentNode.textContent}`),
+    ...(document.documentElement.scrollWidth > innerWidth ? ["the page scrolls sideways"] : []),
+  ];
+}"""
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb")))
+def test_on_a_phone_a_chapter_has_whole_equations_and_no_raw_markup(page, address, name):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(f"{address}notebooks/{name}.html")
+    page.evaluate("window.MathJax?.startup?.promise")
+    assert page.evaluate(FAULTS) == []
+
+
+def test_a_cut_equation_and_raw_markup_are_noticed(page, address):
+    page.set_viewport_size({"width": 200, "height": 800})
+    page.goto(f"{address}notebooks/04_rnn.html")
+    page.evaluate("MathJax.startup.promise")
+    page.evaluate("document.querySelector('article p').append('$$x')")
+    faults = page.evaluate(FAULTS)
+    assert "$$x" in faults[0] and faults[1].startswith("cut off")
