@@ -44,7 +44,7 @@ class NoPlot:
 
 
 def pyplot() -> Any:
-    """`matplotlib.pyplot`, or a `NoPlot` in a browser that lacks it."""
+    """`matplotlib.pyplot`, or in a browser that lacks it, a stand-in that shows a note in place of each plot."""
     if _cannot_plot():
         return NoPlot()
     return require("matplotlib.pyplot", "notebooks", "Plotting")

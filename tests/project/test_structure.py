@@ -10,25 +10,9 @@ import minirnn
 
 PACKAGE = Path(minirnn.__file__).parent
 ORDER = [
-    "extras",
-    "files",
-    "places",
-    "habits",
-    "tensor",
-    "guards",
-    "ops",
-    "numpy_calls",
-    "layers",
-    "zoo",
-    "jacobians",
-    "terminal",
-    "display",
-    "symbolic",
-    "fuse",
-    "train",
-    "check",
-]
-ORDER += ["explain", "interop", "exercises", "worksheets", "cli"]
+    "extras", "files", "places", "habits", "tensor", "guards", "ops", "numpy_calls", "layers", "zoo", "jacobians",
+    "terminal", "display", "symbolic", "fuse", "train", "check", "explain", "interop", "exercises", "worksheets", "cli",
+]  # fmt: skip
 TREES = {path.relative_to(PACKAGE): ast.parse(path.read_text("utf-8")) for path in PACKAGE.rglob("*.py")}
 
 
