@@ -84,7 +84,8 @@ def commands(parser):
         for sub in action.choices.values():
             own = [a for a in sub._actions if not isinstance(a, argparse._HelpAction | argparse._SubParsersAction)]
             words = [(a.option_strings or [a.metavar])[0] for a in own]
-            words = [word if a.required and a.nargs != "?" else f"[{word}]" for a, word in zip(own, words, strict=True)]
+            needed = [a.required and a.nargs not in ("?", "*") for a in own]
+            words = [word if is_needed else f"[{word}]" for is_needed, word in zip(needed, words, strict=True)]
             yield from [(" ".join([sub.prog, *words]), "")] if own else commands(sub)
 
 

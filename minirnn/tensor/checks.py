@@ -51,7 +51,7 @@ def all_or_nothing(store: Callable[..., None], gradients: dict[Tensor, Any], las
     before = []
     try:
         _storing.acquire()
-        before = [(x, x.grad) for x in gradients]
+        before = _present_grads(gradients)
         store(gradients)
         if last:
             last.freed = True
@@ -64,6 +64,11 @@ def all_or_nothing(store: Callable[..., None], gradients: dict[Tensor, Any], las
         with contextlib.suppress(RuntimeError):  # the lock may not have been taken yet
             _storing.release()
         raise
+
+
+def _present_grads(gradients: dict[Tensor, Any]) -> list[tuple[Tensor, Tensor | None]]:
+    """A function of its own, since in Python 3.12 a debugger's exception at a loop's end skips the `try` around it."""
+    return [(x, x.grad) for x in gradients]
 
 
 def output_tensor(op: "Op", y: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """What users do in and around a cell. Each gives the right gradient, or an error."""
 
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -73,6 +74,11 @@ def test_a_backward_that_is_interrupted_anywhere_can_be_run_again(name):
         for x, dx in zip(t.values(), expected, strict=True):
             np.testing.assert_array_equal(x.grad.numpy(), dx)
     assert retried > 90
+
+    other = threading.Thread(target=new_loss().backward, daemon=True)  # it would wait for a lock that was left taken
+    other.start()
+    other.join(60)
+    assert not other.is_alive()
 
 
 @pytest.mark.parametrize("create_graph", [False, True])
